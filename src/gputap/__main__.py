@@ -1,0 +1,3 @@
+from gputap.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Getting the recorder into a process."""

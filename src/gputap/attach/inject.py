@@ -1,0 +1,82 @@
+"""Loads the recorder into a running process, unless it is there."""
+
+import contextlib
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+
+from gputap.attach.borrow import Borrower
+from gputap.attach.control_file import ControlFile, open_control_file
+from gputap.attach.libraries import recorder_library
+from gputap.attach.loader import hand_over, plan_loader, wait_for_earlier_loaders
+from gputap.attach.obstacles import EXITED, obstacle, why_not_permitted
+from gputap.attach.safe_points import SafePoints
+from gputap.errors import GputapError
+from gputap.jobs.evidence import Evidence
+from gputap.jobs.memory import Memory, loaded_libraries
+from gputap.jobs.process import Process, read_text
+
+TURN_PATIENCE = 5.0
+
+
+def attach(evidence: Evidence) -> ControlFile:
+    """Raises GputapError with the cause and the fix if it cannot be done safely."""
+    process = evidence.process
+    try:
+        with _turn(process):
+            if reason := obstacle(evidence):
+                raise GputapError(reason)
+            earlier = wait_for_earlier_loaders(process)
+            control = open_control_file(process)
+            if control is None:
+                _inject(process, earlier)
+                control = open_control_file(process)
+    except OSError as error:
+        if not process.is_alive():
+            raise GputapError(EXITED) from None
+        if isinstance(error, PermissionError):
+            raise GputapError(obstacle(evidence) or why_not_permitted(process)) from None
+        raise GputapError(f"Attaching failed ({error}); it may have begun to exit or to exec. Try again.") from None
+    if control is None:
+        raise GputapError("It closed the recorder's file as soon as that was made. Try again.")
+    if not process.is_alive():  # then the file is that of a later process with the same pid
+        os.close(control.descriptor)
+        raise GputapError(EXITED)
+    return control
+
+
+@contextlib.contextmanager
+def _turn(process: Process) -> Iterator[None]:
+    """One gputap at a time, by a lock on a file of /proc that only those who may attach can open."""
+    try:
+        file = os.open(process.path("environ"), os.O_RDONLY)
+    except PermissionError:
+        raise GputapError(why_not_permitted(process)) from None
+    try:
+        deadline = time.monotonic() + TURN_PATIENCE
+        while True:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise GputapError("Another gputap is attaching to it. Try again.") from None
+                time.sleep(0.005)
+        yield
+    finally:
+        os.close(file)
+
+
+def _inject(process: Process, earlier: set[int]) -> None:
+    if " xsave " not in read_text("/proc/cpuinfo"):
+        raise GputapError("This processor has no XSAVE, which attaching needs. Start the job with `gputap run -- ...`.")
+    image = recorder_library().read_bytes()
+    with Memory(process, writable=True) as memory:
+        if not process.is_alive():
+            raise ProcessLookupError
+        mappings = process.mappings()
+        libraries = loaded_libraries(memory, mappings)
+        loader = plan_loader(process, memory, libraries, image)
+        Borrower(process, memory, SafePoints(process, memory, mappings, libraries), loader).start_loader()
+    hand_over(process, image, earlier)

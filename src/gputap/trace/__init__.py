@@ -1,0 +1,1 @@
+"""The Trace table, and what reads, checks and writes it."""

@@ -1,0 +1,98 @@
+"""Writes a Trace in Kineto's Chrome format."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from isal import igzip
+
+from gputap.trace.lanes import LANE_STEP
+from gputap.trace.table import Trace, launches_of
+
+BATCH_ROWS = 16384
+BATCH_BYTES = 256 << 20  # at worst, if every row has the longest name
+ARGUMENT_NAMES = {"external_id": "External id", "correlation": "correlation", "device": "device", "stream": "stream"}
+
+
+def write_trace(trace: Trace, file: BinaryIO) -> None:
+    """Gzipped. Times are written exactly, as microseconds after `baseTimeNanoseconds`."""
+    earliest = pc.min(trace.events["ts"]).as_py() or 0
+    base = min(trace.metadata.get("baseTimeNanoseconds", earliest), earliest) // 10**9 * 10**9
+    header = {"schemaVersion": 1, **trace.metadata, "displayTimeUnit": "ms", "baseTimeNanoseconds": base}
+    with igzip.IGzipFile(filename="", fileobj=file, mode="wb", compresslevel=1) as out:  # type: ignore[no-untyped-call]
+        # One key a line and a space after each colon: HolisticTraceAnalysis finds the rank by pattern.
+        members = "".join(f"{json.dumps(key)}: {json.dumps(value)},\n" for key, value in header.items())
+        names = ",\n".join(map(json.dumps, _name_events(trace)))
+        out.write(f'{{\n{members}"traceEvents": [\n{names}'.encode())
+        skip = 0 if names else len(",\n")
+        for lines in _slices(trace, base), _flows(trace, base):
+            for batch in lines:
+                offsets = np.frombuffer(batch.buffers()[1], np.int32)
+                out.write(memoryview(batch.buffers()[2])[offsets[0] + skip : offsets[len(batch)]])
+                skip = 0
+        out.write(b"\n]}\n")
+
+
+def _name_events(trace: Trace) -> Iterator[dict[str, Any]]:
+    def event(name: str, pid: int, tid: int, /, **args: object) -> dict[str, Any]:
+        return {"name": name, "ph": "M", "ts": 0, "pid": pid, "tid": tid, "args": args}
+
+    for position, (pid, (name, label)) in enumerate(trace.process_names.items()):
+        yield event("process_name", pid, 0, name=name)
+        yield event("process_labels", pid, 0, labels=label)
+        yield event("process_sort_index", pid, 0, sort_index=position)
+    beside_their_own = sorted(trace.thread_names, key=lambda key: (key[1] % LANE_STEP, key[1]))
+    for position, (pid, tid) in enumerate(beside_their_own):
+        yield event("thread_name", pid, tid, name=trace.thread_names[pid, tid])
+        yield event("thread_sort_index", pid, tid, sort_index=position)
+
+
+def _join(*parts: object) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, "")
+
+
+def _microseconds(nanoseconds: pa.Array) -> pa.Array:
+    """In text, because a float64 cannot hold every nanosecond."""
+    digits = pc.ascii_lpad(pc.cast(nanoseconds, pa.string()), 4, "0")
+    return pc.binary_replace_slice(digits, -3, -3, ".")
+
+
+def _place(batch: pa.RecordBatch, base: int) -> list[object]:
+    pid, tid = (pc.cast(batch[column], pa.string()) for column in ("pid", "tid"))
+    return [',"pid":', pid, ',"tid":', tid, ',"ts":', _microseconds(pc.subtract(batch["ts"], base))]
+
+
+def _slices(trace: Trace, base: int) -> Iterator[pa.Array]:
+    """Lines that each begin with the comma that parts them from the one before."""
+    events = trace.events.combine_chunks()
+    quoted = {column: [json.dumps(text) for text in trace.texts(column).values] for column in ("cat", "name")}
+    quoted["args"] = [text[1:-1] + "," if text != "{}" else "" for text in trace.texts("args").values]
+    longest = sum(max(map(len, texts), default=0) for texts in quoted.values())
+    values = {column: pa.array(texts, pa.string()) for column, texts in quoted.items()}
+    for batch in events.to_batches(max(1, min(BATCH_ROWS, BATCH_BYTES // (longest + 256)))):
+        text = {column: values[column].take(batch[column].indices) for column in values}
+        members = [
+            _join(f'"{name}":', pc.cast(batch[column], pa.string()), ",").fill_null("")
+            for column, name in ARGUMENT_NAMES.items()
+            if batch[column].null_count < len(batch)
+        ]
+        arguments = pc.ascii_rtrim(_join(*members, text["args"]), ",")
+        head = ',\n{"ph":"X","cat":', text["cat"], ',"name":', text["name"]
+        yield _join(*head, *_place(batch, base), ',"dur":', _microseconds(batch["dur"]), ',"args":{', arguments, "}}")
+
+
+def _flows(trace: Trace, base: int) -> Iterator[pa.Array]:
+    """An arrow from each launch to the GPU work that it caused."""
+    work, launches = launches_of(trace)
+    places = trace.events.select(["pid", "tid", "ts", "correlation"])
+    for phase, rows, tail in ("s", np.unique(launches), "}"), ("f", work, ',"bp":"e"}'):
+        for batch in places.take(rows).to_batches(BATCH_ROWS):
+            if len(batch):
+                head = (
+                    f',\n{{"ph":"{phase}","cat":"ac2g","name":"ac2g","id":',
+                    pc.cast(batch["correlation"], pa.string()),
+                )
+                yield _join(*head, *_place(batch, base), tail)
