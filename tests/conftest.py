@@ -1,0 +1,35 @@
+import contextlib
+import itertools
+import os
+import subprocess
+
+import pytest
+
+from tests.support.processes import Job, python
+
+
+@pytest.fixture
+def start():
+    """Starts jobs that end with the test."""
+    with contextlib.ExitStack() as jobs:
+        yield lambda command, **options: jobs.enter_context(Job(command, **options))
+
+
+@pytest.fixture
+def folders(tmp_path):
+    """Gives a new output folder each time."""
+    numbers = itertools.count()
+    return lambda: tmp_path / f"capture-{next(numbers)}"
+
+
+@pytest.fixture(scope="session")
+def trainer():
+    """A training job for the tests that leave it as they found it."""
+    with Job(python("train.py")) as job:
+        yield job.ready()
+
+
+@pytest.fixture
+def needs_root():
+    if os.geteuid() != 0 or subprocess.run(["unshare", "--mount", "--pid", "--fork", "true"]).returncode != 0:
+        pytest.skip("needs root, with the right to make namespaces")

@@ -1,0 +1,19 @@
+import subprocess
+
+from tests.support.processes import ROOT
+
+NATIVE, RECORDER = ROOT / "tests" / "native", ROOT / "recorder"
+
+
+def compile_c(output, *arguments, compiler="cc"):
+    done = subprocess.run(
+        [compiler, "-O2", "-D_GNU_SOURCE=", "-Wall", "-Werror", f"-I{RECORDER}", "-o", str(output), *map(str, arguments), "-pthread"],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return output
+
+
+def compile_library(output, *arguments):
+    return compile_c(output, "-shared", "-fPIC", f"-Wl,-soname,{output.name},-rpath,$ORIGIN,-z,now,-z,relro", *arguments)
