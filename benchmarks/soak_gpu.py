@@ -38,7 +38,9 @@ def soak(mode, cycles):
                 return False
         job.tell("evaluate", "sys.exit(7)")
         status = job.wait()
-        print(f"{mode}: survived {cycles} cycles, exit status {status}, resident MB {memory[cycles // 5]} to {memory[-1]}")
+        print(
+            f"{mode}: survived {cycles} cycles, exit status {status}, resident MB {memory[cycles // 5]} to {memory[-1]}"
+        )
         for outcome, count in outcomes.items():
             print(f"  {count:>3} x {' | '.join(filter(None, outcome))}", flush=True)
         return status == 7 and all(outcome[0] == "ok" for outcome in outcomes)

@@ -7,6 +7,7 @@
 
 #include "channel.h"
 #include "cuda_driver.h"
+#include "cupti_detach.h"
 #include "cupti_session.h"
 #include "torch_ops.h"
 

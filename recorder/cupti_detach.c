@@ -5,15 +5,21 @@
 /* Only the driver's callbacks are used: with the runtime's on, jobs crash. Finalising is safe only in
  * the exit callback of a driver call, and kills a job whose graphs CUPTI has seen. */
 
-enum phase { DETACHED, WATCHING, ARMED, FINALIZING, STAYING };
+#define FINALIZE_PATIENCE_MS 5000
+
+enum phase { UNSUBSCRIBED, SUBSCRIBED, ARMED, FINALIZING };
 
 static _Atomic int phase;
+static _Atomic int reason_to_stay; /* a cupti_fate */
 static void *subscriber;
-static _Atomic int reason_for_good; /* a cupti_fate */
+static bool is_attached;
+static uint32_t setups;
+
+static bool starts_with(const char *text, const char *prefix) { return strncmp(text, prefix, strlen(prefix)) == 0; }
 
 static bool is_graph_call(const char *name) {
-    return strncmp(name, "cuGraphics", 10) != 0 && (strncmp(name, "cuGraph", 7) == 0 ||
-           strncmp(name, "cuStreamBeginCapture", 20) == 0 || strncmp(name, "cuStreamEndCapture", 18) == 0);
+    return (starts_with(name, "cuGraph") && !starts_with(name, "cuGraphics")) ||
+           starts_with(name, "cuStreamBeginCapture") || starts_with(name, "cuStreamEndCapture");
 }
 
 static bool move(enum phase from, enum phase to) {
@@ -21,76 +27,64 @@ static bool move(enum phase from, enum phase to) {
     return atomic_compare_exchange_strong(&phase, &expected, to);
 }
 
+void rule_out_detaching(enum cupti_fate reason) {
+    int none = CUPTI_UNUSED;
+    atomic_compare_exchange_strong(&reason_to_stay, &none, reason);
+}
+
 static void on_driver_call(void *data, uint32_t domain, uint32_t id, const struct callback_data *call) {
     (void)data, (void)id;
     if (domain != DOMAIN_DRIVER) return;
-    if (is_graph_call(call->function)) reason_for_good = CUPTI_KEPT_GRAPHS;
+    if (is_graph_call(call->function)) rule_out_detaching(CUPTI_KEPT_GRAPHS);
     if (call->site != SITE_EXIT || !move(ARMED, FINALIZING)) return;
-    int job_errno = errno;
+    int job_errno = errno, reason = reason_to_stay;
     cupti.unsubscribe(subscriber);
-    subscriber = NULL;
-    int reason = reason_for_good;
     if (!reason) cupti.finalize();
+    is_attached = reason;
     shared->control.cupti_fate = reason ? (uint32_t)reason : CUPTI_DETACHED;
-    phase = reason ? STAYING : DETACHED;
+    phase = UNSUBSCRIBED;
     errno = job_errno;
 }
 
 /* Calls off a detach that is waiting, or waits for one that has begun. */
 static void disarm(void) {
-    move(ARMED, WATCHING);
-    for (uint64_t deadline = deadline_in(5000); phase == FINALIZING && !has_passed(deadline);) nap(200);
+    if (move(ARMED, SUBSCRIBED)) cupti.enable_domain(0, subscriber, DOMAIN_DRIVER);
+    for (uint64_t deadline = deadline_in(FINALIZE_PATIENCE_MS); phase == FINALIZING && !has_passed(deadline);) nap(200);
 }
 
-static void watch_graph_calls(void) {
-    cupti.enable_domain(0, subscriber, DOMAIN_DRIVER);
-    for (uint32_t id = 1; id < CALL_IDS; id++) {
+bool subscription_take(void) {
+    disarm();
+    if (phase == FINALIZING) return false;
+    setups += !is_attached;
+    is_attached = true;
+    if (phase == UNSUBSCRIBED && cupti.subscribe(&subscriber, on_driver_call, NULL) != 0) {
+        rule_out_detaching(CUPTI_KEPT_SHARED);
+        return false;
+    }
+    phase = SUBSCRIBED;
+    for (uint32_t id = 1; id < CALL_IDS && !reason_to_stay; id++) {
         const char *name;
         if (cupti.call_name(DOMAIN_DRIVER, id, &name) == 0 && name && is_graph_call(name))
             cupti.enable_callback(1, subscriber, DOMAIN_DRIVER, id);
     }
+    return true;
 }
 
-void detach_never(enum cupti_fate reason) {
-    int none = CUPTI_UNUSED;
-    atomic_compare_exchange_strong(&reason_for_good, &none, reason);
+void subscription_end(void) {
     disarm();
-    if (move(WATCHING, STAYING)) {
-        cupti.unsubscribe(subscriber);
-        subscriber = NULL;
-    }
-    if (phase == STAYING) shared->control.cupti_fate = (uint32_t)reason_for_good;
-}
-
-void detach_prepare(enum cupti_fate reason_to_stay) {
-    disarm();
-    if (phase == DETACHED) {
-        bool subscribed = !reason_for_good && !reason_to_stay && cupti.subscribe(&subscriber, on_driver_call, NULL) == 0;
-        phase = subscribed ? WATCHING : STAYING;
-    }
-    /* Unwatched, CUPTI may see a graph that we do not, so staying once means staying for good. */
-    if (phase != WATCHING || reason_to_stay || reason_for_good)
-        detach_never(reason_to_stay ? reason_to_stay : CUPTI_KEPT_SHARED);
-    else
-        watch_graph_calls();
-}
-
-void detach_when_possible(void) {
-    if (phase != WATCHING || reason_for_good) {
-        detach_never(CUPTI_KEPT_SHARED);
+    if (phase == SUBSCRIBED && !reason_to_stay) {
+        shared->control.cupti_fate = CUPTI_DETACHING;
+        cupti.enable_domain(1, subscriber, DOMAIN_DRIVER);
+        phase = ARMED; /* last: finalising must not overlap a CUPTI call of ours */
         return;
     }
-    shared->control.cupti_fate = CUPTI_DETACHING;
-    /* Armed last: finalising must not overlap a CUPTI call of ours. */
-    cupti.enable_domain(1, subscriber, DOMAIN_DRIVER);
-    phase = ARMED;
+    if (move(SUBSCRIBED, UNSUBSCRIBED)) cupti.unsubscribe(subscriber);
+    if (is_attached) shared->control.cupti_fate = (uint32_t)reason_to_stay;
 }
 
-bool detach_is_subscribed(void) {
-    disarm();
-    return phase == WATCHING;
+uint32_t cupti_setups(void) { return setups; }
+
+void subscription_after_fork(void) {
+    phase = UNSUBSCRIBED;
+    is_attached = false;
 }
-
-bool detach_is_outstanding(void) { return phase != DETACHED; }
-
-void detach_after_fork(void) { phase = DETACHED; }

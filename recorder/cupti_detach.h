@@ -1,21 +1,19 @@
-/* Takes CUPTI out of the process after a capture, which ends its slowdown, where that is known to be safe. */
+/* CUPTI's one subscription. We hold it through a capture, so that no profiler can start unnoticed and
+ * be handed our buffers. After the capture it serves to detach CUPTI, which ends its slowdown. */
 #pragma once
 
 #include "cupti_library.h"
 
-/* Before a capture. `reason_to_stay` is CUPTI_UNUSED if the caller knows of none. */
-void detach_prepare(enum cupti_fate reason_to_stay);
+/* Before a capture. False if another profiler has it. */
+bool subscription_take(void);
 
-/* After it: has CUPTI detached at the job's next CUDA call, unless something spoke against it. */
-void detach_when_possible(void);
+/* After a capture: has CUPTI detached at the job's next CUDA call, unless that has been ruled out. */
+void subscription_end(void);
 
-/* CUPTI stays for good, and our subscription ends. */
-void detach_never(enum cupti_fate reason);
+/* CUPTI stays for good: unwatched, it may see a graph that we do not. */
+void rule_out_detaching(enum cupti_fate reason);
 
-/* Whether we hold CUPTI's one subscription. */
-bool detach_is_subscribed(void);
+/* How often CUPTI has been initialised on our account. */
+uint32_t cupti_setups(void);
 
-/* Whether CUPTI has been started by us and not detached since. */
-bool detach_is_outstanding(void);
-
-void detach_after_fork(void);
+void subscription_after_fork(void);

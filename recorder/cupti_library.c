@@ -7,7 +7,6 @@
 #include "torch_abi.h"
 
 struct cupti cupti;
-static void *library;
 
 #define FUNCTION(field, name, required) {offsetof(struct cupti, field), name, required}
 static const struct {
@@ -40,21 +39,21 @@ bool cupti_is_loaded(void) {
     /* Torch's copy comes first, linked or static: that is the one its profiler would use. */
     static void *torch;
     if (!torch) torch = loaded_library(TORCH_LIBRARY);
-    if (!library && torch && dlsym(torch, "cuptiActivityEnable")) library = torch;
-    if (!library) library = loaded_library("libcupti");
-    return library;
+    if (!cupti.library && torch && dlsym(torch, "cuptiActivityEnable")) cupti.library = torch;
+    if (!cupti.library) cupti.library = loaded_library("libcupti");
+    return cupti.library;
 }
 
 bool cupti_load(const char *path, bool allow_untested) {
     struct source *source = &shared->control.gpu;
     if (!cupti_is_loaded()) {
-        library = path[0] ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
-        if (!library) {
+        cupti.library = path[0] ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
+        if (!cupti.library) {
             report(source, SOURCE_FAILED, "CUPTI did not load: %s", path[0] ? dlerror() : "no path was given");
             return false;
         }
-        if (!dlsym(library, "cuptiGetVersion")) {
-            library = NULL;
+        if (!dlsym(cupti.library, "cuptiGetVersion")) {
+            cupti.library = NULL;
             report(source, SOURCE_FAILED, "that library is not CUPTI: %s", path);
             return false;
         }
@@ -62,7 +61,7 @@ bool cupti_load(const char *path, bool allow_untested) {
         cupti.is_ours = true;
     }
     for (size_t index = 0; index < COUNT(FUNCTIONS) && !cupti.version; index++) {
-        void *function = dlsym(library, FUNCTIONS[index].name);
+        void *function = dlsym(cupti.library, FUNCTIONS[index].name);
         if (!function && FUNCTIONS[index].required) {
             report(source, SOURCE_FAILED, "this CUPTI is too old: it has no %s", FUNCTIONS[index].name);
             return false;

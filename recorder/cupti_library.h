@@ -31,6 +31,7 @@ extern struct cupti {
     int (*enable_runtime_call)(uint32_t id, uint8_t on);
     int (*enable_driver_call)(uint32_t id, uint8_t on);
 
+    void *library;
     uint32_t version;
     bool is_ours; /* the job did not load it */
 } cupti;

@@ -16,23 +16,8 @@ static const int CALL_KINDS[] = {ACTIVITY_RUNTIME, ACTIVITY_DRIVER};
 /* Held around our calls to CUPTI, so that the job's profiler can take over between them. */
 static pthread_mutex_t session_lock = PTHREAD_MUTEX_INITIALIZER;
 static enum { IDLE, RECORDING, DRAINING } stage;
-static bool with_calls, rival_had_subscribed;
+static bool with_calls;
 static int thread_id_type;
-static uint32_t setups;
-static _Atomic bool job_uses_cupti;
-
-static void ignore_call(void *data, uint32_t domain, uint32_t id, const struct callback_data *call) {
-    (void)data, (void)domain, (void)id, (void)call;
-}
-
-/* Nsight, JAX's profiler and most others hold CUPTI's one subscription while they work. */
-static bool rival_is_subscribed(void) {
-    void *subscriber;
-    if (detach_is_subscribed()) return false;
-    int result = cupti.subscribe(&subscriber, ignore_call, NULL);
-    if (result == 0) cupti.unsubscribe(subscriber);
-    return result == ERROR_MULTIPLE_SUBSCRIBERS;
-}
 
 static void trace_noise(bool on) {
     if (!cupti.enable_runtime_call || !cupti.enable_driver_call) return;
@@ -62,28 +47,21 @@ static void finish_recording(void) {
     stage = IDLE;
 }
 
+/* Leaves CUPTI in the process, and to others, without waiting for the GPU. */
+static void give_up(enum source_state state) {
+    rule_out_detaching(CUPTI_KEPT_SHARED);
+    if (!lock_within(&session_lock, RIVAL_PATIENCE_MS)) return;
+    if (stage == RECORDING) shared->control.gpu.state = state;
+    finish_recording();
+    subscription_end();
+    pthread_mutex_unlock(&session_lock);
+}
+
 /* Runs on the job's thread, just before its profiler's call to CUPTI. */
 static void yield_to_rival(void) {
     int job_errno = errno;
-    job_uses_cupti = true;
-    if (lock_within(&session_lock, RIVAL_PATIENCE_MS)) {
-        if (stage == RECORDING) report(&shared->control.gpu, SOURCE_YIELDED, "the job's own profiler");
-        finish_recording();
-        if (detach_is_outstanding()) detach_never(CUPTI_KEPT_SHARED);
-        pthread_mutex_unlock(&session_lock);
-    }
+    give_up(SOURCE_YIELDED);
     errno = job_errno;
-}
-
-/* A profiler that finds CUPTI by dlsym comes unannounced. CUPTI is its now: we change nothing more. */
-static bool lost_to_rival(void) {
-    if (rival_had_subscribed || !rival_is_subscribed()) return false;
-    report(&shared->control.gpu, SOURCE_YIELDED, "another profiler");
-    if (with_calls && stage == RECORDING) trace_noise(true);
-    records_accept(false);
-    detach_never(CUPTI_KEPT_SHARED);
-    stage = IDLE;
-    return true;
 }
 
 static bool enable(const int *kinds, size_t count) {
@@ -94,25 +72,26 @@ static bool enable(const int *kinds, size_t count) {
 
 static void start_recording(uint32_t options) {
     struct source *source = &shared->control.gpu;
-    bool rivals_announce = watch_for_rivals(yield_to_rival);
+    enum cupti_clients clients = watch_for_rivals(yield_to_rival);
+    if (clients == CLIENTS_HIDDEN && !(options & OPTION_UNTESTED)) {
+        report(source, SOURCE_UNTESTED, "a CUPTI that is built into another library");
+        return;
+    }
     enum kineto_state kineto = kineto_state();
     if (kineto == KINETO_ACTIVE) {
         report(source, SOURCE_BUSY, "the job's own torch.profiler");
         return;
     }
-    /* Kineto keeps its subscription when it is idle. */
-    rival_had_subscribed = rival_is_subscribed();
-    if (rival_had_subscribed && kineto == KINETO_UNUSED) {
+    /* A job that has loaded CUPTI by hand may have used it, too. */
+    if (kineto != KINETO_UNUSED || !(cupti.is_ours || clients == CLIENTS_LINKED))
+        rule_out_detaching(CUPTI_KEPT_SHARED);
+    if (!DETACH_IS_TESTED(cupti.version)) rule_out_detaching(CUPTI_KEPT_VERSION);
+    if (!(options & OPTION_DETACH)) rule_out_detaching(CUPTI_KEPT_ASKED);
+    /* Nsight, JAX and most others subscribe while they work. Kineto stays subscribed when it is idle. */
+    if (!subscription_take() && kineto == KINETO_UNUSED) {
         report(source, SOURCE_BUSY, "another profiler, such as Nsight or JAX's");
         return;
     }
-    /* A job that loaded CUPTI by hand could start using it at any time, unannounced. */
-    bool is_shared = job_uses_cupti || kineto != KINETO_UNUSED || !(cupti.is_ours || rivals_announce);
-    setups += !detach_is_outstanding();
-    detach_prepare(is_shared                           ? CUPTI_KEPT_SHARED
-                   : !(options & OPTION_DETACH)        ? CUPTI_KEPT_ASKED
-                   : !DETACH_IS_TESTED(cupti.version) ? CUPTI_KEPT_VERSION
-                                                       : CUPTI_UNUSED);
     stage = RECORDING;
     with_calls = options & OPTION_CALLS;
     records_accept(true);
@@ -126,8 +105,9 @@ static void start_recording(uint32_t options) {
     if (started && enable(GPU_KINDS, COUNT(GPU_KINDS))) {
         source->state = SOURCE_ON;
     } else {
+        rule_out_detaching(CUPTI_KEPT_VERSION);
         finish_recording();
-        detach_never(CUPTI_KEPT_VERSION);
+        subscription_end();
     }
 }
 
@@ -153,7 +133,7 @@ void cupti_flush(void) {
 
 void cupti_stop(void) {
     pthread_mutex_lock(&session_lock);
-    if (stage == RECORDING && !lost_to_rival()) stop_recording();
+    stop_recording();
     pthread_mutex_unlock(&session_lock);
 }
 
@@ -169,25 +149,17 @@ void cupti_finish(void) {
     pthread_mutex_lock(&session_lock);
     if (stage == DRAINING) {
         /* Work that still runs would write into memory that detaching frees. */
-        bool gpu_is_behind = records_outstanding();
+        if (records_outstanding()) rule_out_detaching(CUPTI_KEPT_BEHIND);
         finish_recording();
-        if (gpu_is_behind) detach_never(CUPTI_KEPT_BEHIND);
-        detach_when_possible();
+        subscription_end();
     }
     pthread_mutex_unlock(&session_lock);
 }
 
-void cupti_stop_for_exit(void) {
-    if (!lock_within(&session_lock, RIVAL_PATIENCE_MS)) return;
-    finish_recording();
-    if (detach_is_outstanding()) detach_never(CUPTI_KEPT_ASKED);
-    pthread_mutex_unlock(&session_lock);
-}
+void cupti_stop_for_exit(void) { give_up(SOURCE_ON); }
 
 void cupti_after_fork(void) {
     session_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     stage = IDLE;
-    detach_after_fork();
+    subscription_after_fork();
 }
-
-uint32_t cupti_setups(void) { return setups; }

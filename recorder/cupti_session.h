@@ -18,6 +18,3 @@ void cupti_finish(void);
 void cupti_stop_for_exit(void);
 
 void cupti_after_fork(void);
-
-/* How often we have initialised CUPTI. */
-uint32_t cupti_setups(void);

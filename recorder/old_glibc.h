@@ -4,14 +4,17 @@
 
 #if defined(__x86_64__)
 #define FIRST_GLIBC "GLIBC_2.2.5"
+#define FIRST_GLIBC_WITH_DLADDR1 "GLIBC_2.3.3"
 #elif defined(__aarch64__)
 #define FIRST_GLIBC "GLIBC_2.17"
+#define FIRST_GLIBC_WITH_DLADDR1 FIRST_GLIBC
 #else
 #error "the recorder supports x86-64 and aarch64"
 #endif
 
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 #define FIRST_VERSION(name) __asm__(".symver " #name "," #name "@" FIRST_GLIBC)
+__asm__(".symver dladdr1,dladdr1@" FIRST_GLIBC_WITH_DLADDR1);
 FIRST_VERSION(dladdr);
 FIRST_VERSION(dlerror);
 #ifndef DEFINES_DLOPEN

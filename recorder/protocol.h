@@ -49,7 +49,6 @@ enum cupti_fate {
     CUPTI_KEPT_SHARED,
     CUPTI_KEPT_VERSION,
     CUPTI_KEPT_BEHIND,
-    CUPTI_KEPT_THREADS,
 };
 
 /* Times are CLOCK_REALTIME nanoseconds. A name is an offset into `names`; 0 means that it was full.

@@ -28,6 +28,8 @@ static inline void ring_append(struct ring *ring, void *records, uint64_t slots,
     uint64_t index;
     if (!ring_claim(ring, slots, &index)) return;
     char *slot = (char *)records + (index % slots) * size;
+    /* The next claim waits for this write, so it must not miss the cache. */
+    __builtin_prefetch((char *)records + ((index + 8) % slots) * size, 1, 0);
     __builtin_memcpy(slot + sizeof(uint32_t), (const char *)record + sizeof(uint32_t), size - sizeof(uint32_t));
     atomic_store_explicit((_Atomic uint32_t *)(void *)slot, (uint32_t)(index + 1), memory_order_release);
 }

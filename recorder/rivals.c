@@ -20,40 +20,35 @@ enum kineto_state kineto_state(void) {
     return (*profiler)->is_initialized(profiler) && (*profiler)->is_active(profiler) ? KINETO_ACTIVE : KINETO_IDLE;
 }
 
-/* CUPTI tells a client nothing when another takes over, and would hand our buffers to the newcomer.
- * So the linker's table of each library that calls CUPTI is pointed at these. */
+/* CUPTI tells a client nothing when another takes over, and hands the first one's buffers to the
+ * newcomer, which crashes on them. So its ways in are pointed at hooks: in the linker's table of each
+ * library that calls it, and in its own symbol table, for those that find it by dlsym. */
+
+#define WAYS_IN(X)                            \
+    X(cuptiSubscribe)                         \
+    X(cuptiSubscribe_v2)                      \
+    X(cuptiActivityRegisterCallbacks)         \
+    X(cuptiActivityRegisterCallbacks_v2)      \
+    X(cuptiActivityRegisterTimestampCallback) \
+    X(cuptiActivityEnable)
 
 static void (*before_rival)(void);
 
-static int hooked_subscribe(void **subscriber, api_callback *callback, void *data) {
-    before_rival();
-    return cupti.subscribe(subscriber, callback, data);
-}
+/* None has more than four arguments, and all are passed as words. */
+#define DEFINE_HOOK(name)                                          \
+    static int (*real_##name)(void *, void *, void *, void *);     \
+    static int hooked_##name(void *a, void *b, void *c, void *d) { \
+        before_rival();                                            \
+        return real_##name(a, b, c, d);                            \
+    }
+WAYS_IN(DEFINE_HOOK)
 
-static int hooked_set_buffer_callbacks(buffer_request *request, buffer_return *done) {
-    before_rival();
-    return cupti.set_buffer_callbacks(request, done);
-}
-
-static int hooked_set_clock(uint64_t (*clock)(void)) {
-    before_rival();
-    return cupti.set_clock(clock);
-}
-
-static int hooked_enable(int kind) {
-    before_rival();
-    return cupti.enable(kind);
-}
-
+#define LIST_HOOK(name) {#name, hooked_##name, &real_##name},
 static const struct hook {
     const char *name;
     void *function;
-} HOOKS[] = {
-    {"cuptiSubscribe", hooked_subscribe},
-    {"cuptiActivityRegisterCallbacks", hooked_set_buffer_callbacks},
-    {"cuptiActivityRegisterTimestampCallback", hooked_set_clock},
-    {"cuptiActivityEnable", hooked_enable},
-};
+    int (**real)(void *, void *, void *, void *);
+} HOOKS[] = {WAYS_IN(LIST_HOOK)};
 
 #ifdef __x86_64__
 #define IS_FUNCTION_SLOT(type) ((type) == R_X86_64_JUMP_SLOT || (type) == R_X86_64_GLOB_DAT)
@@ -62,10 +57,10 @@ static const struct hook {
 #endif
 
 struct module {
-    uintptr_t base, read_only_start, read_only_end;
+    uintptr_t base;
+    const ElfW(Phdr) * headers;
+    size_t header_count;
     const ElfW(Dyn) * dynamic;
-    const char *cupti_name; /* as its clients ask for it */
-    bool hooked;
 };
 
 static uintptr_t dynamic_value(const ElfW(Dyn) * entry, ElfW(Sxword) tag) {
@@ -80,18 +75,28 @@ static const void *dynamic_address(const struct module *module, ElfW(Sxword) tag
     return (const void *)(value && value < module->base ? module->base + value : value);
 }
 
-static void set_slot(struct module *module, void **slot, void *function) {
-    uintptr_t page_size = (uintptr_t)getpagesize(), page = (uintptr_t)slot & -page_size;
-    bool read_only = page >= (module->read_only_start & -page_size) && page < (module->read_only_end & -page_size);
-    if (*slot != function) {
-        if (read_only && mprotect((void *)page, page_size, PROT_READ | PROT_WRITE) != 0) return;
-        __atomic_store_n(slot, function, __ATOMIC_RELEASE);
-        if (read_only) mprotect((void *)page, page_size, PROT_READ);
+/* The protection that the loader has left on a page. */
+static int protection_of(const struct module *module, uintptr_t page, uintptr_t page_size) {
+    int protection = PROT_READ;
+    for (const ElfW(Phdr) *header = module->headers; header < module->headers + module->header_count; header++) {
+        uintptr_t start = (module->base + header->p_vaddr) & -page_size;
+        uintptr_t end = module->base + header->p_vaddr + header->p_memsz;
+        if (header->p_type == PT_GNU_RELRO && page >= start && page < (end & -page_size)) return PROT_READ;
+        if (header->p_type == PT_LOAD && page >= start && page < end)
+            protection |= (header->p_flags & PF_W ? PROT_WRITE : 0) | (header->p_flags & PF_X ? PROT_EXEC : 0);
     }
-    module->hooked = true;
+    return protection;
 }
 
-static void hook_relocations(struct module *module, ElfW(Sxword) table, ElfW(Sxword) size, size_t first) {
+static void set_word(const struct module *module, uintptr_t address, uintptr_t value) {
+    uintptr_t page_size = (uintptr_t)getpagesize(), page = address & -page_size;
+    int protection = protection_of(module, page, page_size);
+    if (*(uintptr_t *)address == value || mprotect((void *)page, page_size, protection | PROT_WRITE) != 0) return;
+    __atomic_store_n((uintptr_t *)address, value, __ATOMIC_RELEASE);
+    mprotect((void *)page, page_size, protection);
+}
+
+static void hook_relocations(const struct module *module, ElfW(Sxword) table, ElfW(Sxword) size, size_t first) {
     const ElfW(Rela) *relocations = dynamic_address(module, table);
     const ElfW(Sym) *symbols = dynamic_address(module, DT_SYMTAB);
     const char *strings = dynamic_address(module, DT_STRTAB);
@@ -99,47 +104,56 @@ static void hook_relocations(struct module *module, ElfW(Sxword) table, ElfW(Sxw
     for (size_t at = first; at < count; at++) {
         if (!IS_FUNCTION_SLOT(ELF64_R_TYPE(relocations[at].r_info))) continue;
         const ElfW(Sym) *symbol = &symbols[ELF64_R_SYM(relocations[at].r_info)];
-        for (size_t index = 0; symbol->st_shndx == SHN_UNDEF && index < COUNT(HOOKS); index++)
-            if (strcmp(strings + symbol->st_name, HOOKS[index].name) == 0)
-                set_slot(module, (void **)(module->base + relocations[at].r_offset), HOOKS[index].function);
+        for (const struct hook *hook = HOOKS; symbol->st_shndx == SHN_UNDEF && hook < HOOKS + COUNT(HOOKS); hook++)
+            if (*hook->real && strcmp(strings + symbol->st_name, hook->name) == 0)
+                set_word(module, module->base + relocations[at].r_offset, (uintptr_t)hook->function);
     }
 }
 
-static bool links_cupti(const struct module *module) {
-    const char *strings = dynamic_address(module, DT_STRTAB);
-    for (const ElfW(Dyn) *entry = module->dynamic; strings && entry->d_tag != DT_NULL; entry++)
-        if (entry->d_tag == DT_NEEDED && strcmp(strings + entry->d_un.d_val, module->cupti_name) == 0) return true;
+static void hook_symbols(const struct module *module) {
+    for (const struct hook *hook = HOOKS; hook < HOOKS + COUNT(HOOKS); hook++) {
+        Dl_info found;
+        const ElfW(Sym) *symbol = NULL;
+        if (*hook->real || !(*hook->real = dlsym(cupti.library, hook->name))) continue;
+        if (dladdr1(*hook->real, &found, (void **)&symbol, RTLD_DL_SYMENT) && symbol &&
+            strcmp(found.dli_sname, hook->name) == 0)
+            set_word(module, (uintptr_t)&symbol->st_value, (uintptr_t)hook->function - module->base);
+    }
+}
+
+static const char *name_of(const struct module *module, ElfW(Xword) offset) {
+    return (const char *)dynamic_address(module, DT_STRTAB) + offset;
+}
+
+static bool needs(const struct module *module, const char *library) {
+    for (const ElfW(Dyn) *entry = module->dynamic; entry && entry->d_tag != DT_NULL; entry++)
+        if (entry->d_tag == DT_NEEDED && strcmp(name_of(module, entry->d_un.d_val), library) == 0) return true;
     return false;
 }
 
 static struct module describe(const struct dl_phdr_info *library) {
-    struct module module = {.base = library->dlpi_addr};
-    for (const ElfW(Phdr) *header = library->dlpi_phdr; header < library->dlpi_phdr + library->dlpi_phnum; header++) {
+    struct module module = {library->dlpi_addr, library->dlpi_phdr, library->dlpi_phnum, NULL};
+    for (const ElfW(Phdr) *header = module.headers; header < module.headers + module.header_count; header++)
         if (header->p_type == PT_DYNAMIC) module.dynamic = (const void *)(module.base + header->p_vaddr);
-        if (header->p_type == PT_GNU_RELRO) {
-            module.read_only_start = module.base + header->p_vaddr;
-            module.read_only_end = module.read_only_start + header->p_memsz;
-        }
-    }
     return module;
 }
 
 #define MOST_CLIENTS 16
 
 struct survey {
-    uintptr_t cupti_base;
-    const char *cupti_name;
+    struct module cupti;
+    const char *cupti_name; /* as its clients ask for it */
     size_t count;
     struct module clients[MOST_CLIENTS];
     char paths[MOST_CLIENTS][1024];
 };
 
-static int find_cupti_name(struct dl_phdr_info *library, size_t size, void *data) {
+static int find_cupti(struct dl_phdr_info *library, size_t size, void *data) {
     (void)size;
     struct survey *survey = data;
-    struct module module = describe(library);
-    if (module.base != survey->cupti_base || !module.dynamic) return 0;
-    survey->cupti_name = (const char *)dynamic_address(&module, DT_STRTAB) + dynamic_value(module.dynamic, DT_SONAME);
+    if (library->dlpi_addr != survey->cupti.base) return 0;
+    survey->cupti = describe(library);
+    survey->cupti_name = name_of(&survey->cupti, dynamic_value(survey->cupti.dynamic, DT_SONAME));
     return 1;
 }
 
@@ -147,30 +161,30 @@ static int find_clients(struct dl_phdr_info *library, size_t size, void *data) {
     (void)size;
     struct survey *survey = data;
     struct module module = describe(library);
-    module.cupti_name = survey->cupti_name;
-    if (module.dynamic && links_cupti(&module) && strlen(library->dlpi_name) < sizeof survey->paths[0]) {
+    if (needs(&module, survey->cupti_name) && strlen(library->dlpi_name) < sizeof survey->paths[0]) {
         strcpy(survey->paths[survey->count], library->dlpi_name);
         survey->clients[survey->count++] = module;
     }
     return survey->count == MOST_CLIENTS;
 }
 
-bool watch_for_rivals(void (*yield)(void)) {
+enum cupti_clients watch_for_rivals(void (*yield)(void)) {
     static struct survey survey;
     Dl_info found;
     before_rival = yield;
-    if (!dladdr(cupti.enable, &found)) return false;
-    survey = (struct survey){.cupti_base = (uintptr_t)found.dli_fbase};
-    if (dl_iterate_phdr(find_cupti_name, &survey)) dl_iterate_phdr(find_clients, &survey);
-    bool hooked = false;
+    if (!dladdr(cupti.enable, &found)) return CLIENTS_HIDDEN;
+    survey = (struct survey){.cupti.base = (uintptr_t)found.dli_fbase};
+    if (!dl_iterate_phdr(find_cupti, &survey) || strncmp(survey.cupti_name, "libcupti", 8) != 0) return CLIENTS_HIDDEN;
+    hook_symbols(&survey.cupti);
+    dl_iterate_phdr(find_clients, &survey);
     for (size_t index = 0; index < survey.count; index++) {
-        struct module *client = &survey.clients[index];
+        const struct module *client = &survey.clients[index];
         /* Opening it waits until the loader has done with it, and keeps it loaded. */
-        const struct link_map *map = dlopen(survey.paths[index][0] ? survey.paths[index] : NULL, RTLD_LAZY | RTLD_NOLOAD);
+        const char *path = survey.paths[index][0] ? survey.paths[index] : NULL;
+        const struct link_map *map = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
         if (!map || map->l_ld != client->dynamic) continue;
         hook_relocations(client, DT_JMPREL, DT_PLTRELSZ, 0);
         hook_relocations(client, DT_RELA, DT_RELASZ, dynamic_value(client->dynamic, DT_RELACOUNT));
-        hooked |= client->hooked;
     }
-    return hooked;
+    return survey.count ? CLIENTS_LINKED : CLIENTS_NONE;
 }

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from tests.support.native import NATIVE, compile_c
 from tests.support.processes import Job, python
 
 
@@ -33,3 +34,11 @@ def trainer():
 def needs_root():
     if os.geteuid() != 0 or subprocess.run(["unshare", "--mount", "--pid", "--fork", "true"]).returncode != 0:
         pytest.skip("needs root, with the right to make namespaces")
+
+
+@pytest.fixture(scope="session")
+def programs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("programs")
+    for name in "victim", "forbid":
+        compile_c(folder / name, NATIVE / f"{name}.c", "-Wl,-z,now", "-ldl")
+    return folder

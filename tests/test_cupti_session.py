@@ -55,9 +55,13 @@ def test_a_library_that_is_not_cupti_is_named(start, libraries, folders):
 
 def test_each_capture_detaches_and_puts_back_what_it_changed(job, folders):
     for count in 1, 2:
-        assert Capture.of(job.pid, folders(), *BRIEF).expect_ok().row["notes"] == ["CUPTI was detached after the capture."]
+        assert Capture.of(job.pid, folders(), *BRIEF).expect_ok().row["notes"] == [
+            "CUPTI was detached after the capture."
+        ]
         assert job.ask("read", "finalized") == count
-        assert not any(job.ask("read", name) for name in ("enabled_kinds", "silenced_calls", "thread_id_type", "subscriber"))
+        assert not any(
+            job.ask("read", name) for name in ("enabled_kinds", "silenced_calls", "thread_id_type", "subscriber")
+        )
 
 
 def test_detach_never(job, folders):
@@ -122,6 +126,14 @@ def test_a_profiler_that_starts_in_the_window_gets_cupti(job, folders, libraries
     rival = libraries / "librival.so"
     assert job.ask("read", "bytes_received", rival) and not job.ask("read", "foreign_buffers", rival)
     assert job.ask("read", "enabled_kinds") and not job.ask("read", "silenced_calls")
+
+
+def test_so_does_one_that_finds_cupti_by_name(job, folders):
+    tracer = start_trace(job.pid, folder := folders(), "--duration", "1m")
+    assert job.ask("subscribe_by_name") == 0
+    assert job.ask("read", "enabled_kinds") == 0
+    tracer.send_signal(signal.SIGINT)
+    assert "CUPTI was left to it" in Capture.finished(tracer, folder).row["reason"]
 
 
 def test_cupti_is_put_back_when_gputap_is_killed(job, folders):

@@ -1,9 +1,10 @@
 """Our kernels against torch.profiler's, for the same code. These need the GPU to themselves."""
 
+import itertools
 import json
 import os
 import statistics
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -13,18 +14,21 @@ from tests.support.processes import python
 from tests.support.traces import Capture, TraceFile
 
 pytestmark = pytest.mark.gpu
-REFERENCE_STEPS = 10
+REFERENCE_STEPS = 20
 
 
 def kernels_by_step(trace, mode):
     pairs = trace.launched_kernels()
     if mode != "graph":
         return [[kernel for kernel, _ in step] for step in trace.by_step(pairs, lambda pair: pair[1]["ts"])]
-    replays = defaultdict(list)
-    for kernel, launch in pairs:
-        assert launch["name"] == "cudaGraphLaunch"
-        replays[launch["ts"]].append(kernel)
-    return list(replays.values())
+    # No optimizer step is seen in a graph, so a step ends with its launch.
+    steps = [[]]
+    for _, group in itertools.groupby(sorted(pairs, key=lambda pair: pair[1]["ts"]), lambda pair: pair[1]["ts"]):
+        kernels, launches = zip(*group, strict=True)
+        steps[-1] += kernels
+        if launches[0]["name"] == "cudaGraphLaunch":
+            steps.append([])
+    return steps[1:-1]
 
 
 @pytest.mark.parametrize("mode", ["eager", "graph", "compile"])

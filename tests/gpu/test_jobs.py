@@ -67,7 +67,13 @@ def test_a_bare_binary(start, folders, keep_recording, bare_binary):
         assert_sound(trace)
         assert set(trace.names("kernel")) == {"void scale<float>(float*, float)"}
         assert set(trace.names("gpu_memcpy", "gpu_memset")) == {"Memcpy DtoH (Device -> Pageable)", "Memset (Device)"}
-        assert set(trace.names(*CALLS)) == {"cudaLaunchKernel", "cudaMemcpy", "cudaMemsetAsync", "cudaMalloc", "cudaFree"}
+        assert set(trace.names(*CALLS)) == {
+            "cudaLaunchKernel",
+            "cudaMemcpy",
+            "cudaMemsetAsync",
+            "cudaMalloc",
+            "cudaFree",
+        }
     keep_recording(capture, "bare")
 
 

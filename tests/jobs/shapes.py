@@ -35,10 +35,10 @@ def data_parallel(backend="gloo", **group):
     train(torch.nn.parallel.DistributedDataParallel(model), rank=dist.get_rank())
 
 
-def accelerated():
+def accelerated(device=None):
     from accelerate import Accelerator
 
-    accelerator = Accelerator()
+    accelerator = Accelerator(cpu=device == "cpu")
     rank = accelerator.process_index if accelerator.num_processes > 1 else None
     train(accelerator.prepare(torch.nn.Linear(32, 32)), rank=rank)
 

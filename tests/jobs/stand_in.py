@@ -25,6 +25,9 @@ class Commands:
     def rival(self, function):
         return getattr(rival, function)()
 
+    def subscribe_by_name(self):
+        return ctypes.CDLL("libcupti.so.13").cuptiSubscribe(ctypes.byref(ctypes.c_void_p()), driver.cuInit, None)
+
     def exit(self, status):
         sys.exit(status)
 

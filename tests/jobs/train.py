@@ -35,7 +35,7 @@ class Trainer:
         if mode == "loader":
             self.batches = self.endless_epochs()
         for _ in range(4 if mode == "threads" else 0):
-            threading.Thread(target=self.compute_on_the_side, daemon=True).start()
+            threading.Thread(target=self.compute_on_the_side).start()
 
     def graphed(self, function):
         stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
@@ -52,7 +52,7 @@ class Trainer:
     def compute_on_the_side(self):
         with torch.cuda.stream(torch.cuda.Stream() if self.device == "cuda" else None):
             square = torch.ones(256, 256, device=self.device)
-            while True:
+            while threading.main_thread().is_alive():
                 assert (square @ square).sum().item() == 256**3
                 if self.device == "cpu":
                     time.sleep(0.005)

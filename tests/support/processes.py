@@ -119,3 +119,18 @@ def start_trace(pid, folder, *arguments, **options):
         said.append(line)
         assert line, "".join(said)
     return tracer
+
+
+def footprint(pid):
+    """Threads and open files."""
+    return len(os.listdir(f"/proc/{pid}/task")), len(os.listdir(f"/proc/{pid}/fd"))
+
+
+def has_recorder_mapped(pid):
+    return "gputap-control" in Path(f"/proc/{pid}/maps").read_text()
+
+
+def as_user(uid):
+    """A prefix for commands. It may still read any file, since Python may be installed in root's home."""
+    capabilities = "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"
+    return ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups", *capabilities]

@@ -1,16 +1,20 @@
 """Loads the recorder into a running process, unless it is there."""
 
 import contextlib
+import ctypes
 import fcntl
 import os
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from gputap.attach.borrow import Borrower
-from gputap.attach.control_file import ControlFile, open_control_file
+from gputap.attach.control_file import ControlFile, has_recorder, open_control_file
 from gputap.attach.libraries import recorder_library
 from gputap.attach.loader import hand_over, plan_loader, wait_for_earlier_loaders
-from gputap.attach.obstacles import EXITED, obstacle, why_not_permitted
+from gputap.attach.obstacles import EXITED, may_trace_anyone, obstacle, why_not_permitted, yama_scope
 from gputap.attach.safe_points import SafePoints
 from gputap.errors import GputapError
 from gputap.jobs.evidence import Evidence
@@ -22,6 +26,25 @@ TURN_PATIENCE = 5.0
 
 def attach(evidence: Evidence) -> ControlFile:
     """Raises GputapError with the cause and the fix if it cannot be done safely."""
+    process = evidence.process
+    if not evidence.is_disabled and not has_recorder(process):
+        if process.pid == os.getpid():
+            ctypes.CDLL(str(recorder_library())).gputap_start(0)
+        elif process.parent == os.getpid() and (not yama_scope() or may_trace_anyone()):
+            _attach_from_another_process(process)
+    return attach_from_here(evidence)
+
+
+def _attach_from_another_process(process: Process) -> None:
+    """A parent that waits for its child would take a ptrace stop for the child's end."""
+    search_path = os.pathsep.join([str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")]).rstrip(os.pathsep)
+    command = [sys.executable, "-m", "gputap.attach", str(process.pid), str(process.started)]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": search_path})
+    if done.returncode:
+        raise GputapError(done.stderr.strip())
+
+
+def attach_from_here(evidence: Evidence) -> ControlFile:
     process = evidence.process
     try:
         with _turn(process):

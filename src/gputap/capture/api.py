@@ -1,7 +1,6 @@
 """`gputap.capture`. Heavy libraries are imported only once it runs."""
 
 import contextlib
-import importlib
 import json
 import os
 import threading
@@ -75,14 +74,21 @@ def _trace(members: list[Member], settings: Settings, folder: Folder, progress: 
                     member, "failed" if is_failure else "skipped", str(error) if is_wanted else skipped
                 )
         if targets:
-            # While we would otherwise only wait.
-            threading.Thread(target=importlib.import_module, args=["gputap.capture.results"]).start()
+            threading.Thread(target=_warm_up).start()
             window = record(targets, settings.seconds, lambda done: progress("recording", done))
             progress("writing", 0.0)
             from gputap.capture.results import write_results
 
             rows |= {row["pid"]: row for row in write_results(targets, window, settings, folder)}
     return [rows[member.pid] for member in members]
+
+
+def _warm_up() -> None:
+    """Imports what decoding needs while we would otherwise only wait. pyarrow imports more on first use."""
+    import gputap.capture.results  # noqa: F401
+    from gputap.trace.table import make_events
+
+    make_events(0)
 
 
 def _save(result: Manifest, folder: Folder) -> None:

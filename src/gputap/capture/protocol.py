@@ -13,7 +13,7 @@ SourceState = IntEnum("SourceState", "OFF ON ABSENT FAILED UNTESTED BUSY YIELDED
 Ending = IntEnum("Ending", "NONE ASKED EXIT ABANDONED", start=0)
 CuptiFate = IntEnum(
     "CuptiFate",
-    "UNUSED DETACHED DETACHING KEPT_ASKED KEPT_GRAPHS KEPT_SHARED KEPT_VERSION KEPT_BEHIND KEPT_THREADS",
+    "UNUSED DETACHED DETACHING KEPT_ASKED KEPT_GRAPHS KEPT_SHARED KEPT_VERSION KEPT_BEHIND",
     start=0,
 )
 
@@ -81,6 +81,7 @@ class Control(c.Structure):
         ("to_cache_line", u8 * 40),
         *_all(Ring, "op_ring call_ring gpu_ring"),
         ("names_used", u64),
+        ("to_end", u8 * 56),
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gputap.capture.protocol import CuptiFate, Option, SourceState
+from gputap.capture.protocol import CuptiFate, Ending, Option, SourceState
 from gputap.capture.settings import Settings
 from gputap.capture.target import ALLOW_UNTESTED, Target
 
@@ -12,10 +12,9 @@ FATES: dict[int, str] = {
     CuptiFate.DETACHING: "CUPTI will be detached at the job's next CUDA call.",
     CuptiFate.KEPT_ASKED: STAYS + "a capture ran with --detach never.",
     CuptiFate.KEPT_GRAPHS: STAYS + "detaching kills a job that uses CUDA graphs.",
-    CuptiFate.KEPT_SHARED: STAYS + "the job has a profiler of its own that uses it.",
+    CuptiFate.KEPT_SHARED: STAYS + "the job has a profiler of its own that may be using it.",
     CuptiFate.KEPT_VERSION: STAYS + "detaching has not been proved safe with this version of it.",
     CuptiFate.KEPT_BEHIND: STAYS + "the GPU was still running traced work.",
-    CuptiFate.KEPT_THREADS: STAYS + "detaching is not safe while several threads call CUDA at once.",
 }
 
 
@@ -34,7 +33,7 @@ def problems(target: Target) -> Iterator[str]:
             case SourceState.BUSY:
                 yield f"No {what} recorded: a profiler is already in use, {detail}. Trace again when it is done."
             case SourceState.YIELDED:
-                yield f"GPU activity ends early: {detail} started, and CUPTI was left to it. Trace again when it is done."
+                yield "GPU activity ends early: a profiler of the job's own started, and CUPTI was left to it. Trace again when it is done."
     yield from target.problems
     uses_gpu = Option.GPU in target.options
     if dropped := target.dropped + (reply.gpu_dropped if uses_gpu else 0):
@@ -44,8 +43,10 @@ def problems(target: Target) -> Iterator[str]:
 
 
 def notes(target: Target) -> Iterator[str]:
-    if target.reply.gpu.state in (SourceState.ON, SourceState.YIELDED) and target.reply.cupti_fate in FATES:
-        yield FATES[target.reply.cupti_fate]
+    reply = target.reply
+    was_used = reply.gpu.state in (SourceState.ON, SourceState.YIELDED)
+    if was_used and reply.ending == Ending.ASKED and reply.cupti_fate in FATES:
+        yield FATES[reply.cupti_fate]
 
 
 def why_empty(target: Target, settings: Settings) -> str:

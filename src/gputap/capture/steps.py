@@ -41,8 +41,8 @@ def find_steps(recording: Recording) -> Steps:
     outermost = rows[np.concatenate([[True], spans.start[rows[1:]] >= reach[:-1]])]
     edges = spans.end[outermost[~spans.is_unfinished[outermost]]]
     # An outer step that began before we did is not seen, but an inner one of it is: its end is no edge.
-    is_nested = len(outermost) < len(rows)
-    if is_nested and len(outermost) > 1 and spans.name[outermost[0]] != spans.name[outermost[1]]:
+    inner_steps = np.diff(np.searchsorted(rows, outermost))
+    if len(inner_steps) > 1 and inner_steps[0] == 1 < inner_steps[1]:
         edges = edges[1:]
 
     collectives = named(COLLECTIVES)

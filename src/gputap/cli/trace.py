@@ -34,7 +34,10 @@ class Detach(Enum):
 def trace(
     pids: Pids = None,
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", metavar="DIR", help="Where to write. [default: gputap-DATE-TIME]")
+        Path | None,
+        typer.Option(
+            "-o", "--output", metavar="DIR", readable=False, help="Where to write. [default: gputap-DATE-TIME]"
+        ),
     ] = None,
     duration: Annotated[
         str, typer.Option(metavar="TIME", help="How long to record: 500ms, 2s, 1m.")

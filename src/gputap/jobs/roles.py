@@ -12,7 +12,8 @@ from gputap.jobs.evidence import Evidence
 Role = Literal["worker", "launcher", "helper"]
 
 SAMPLE_SECONDS = 0.1
-BUSY_SHARE = 0.01  # of one core; a launcher that polls its children stays well below
+BUSY_SHARE = 0.01  # of one core
+BUSY_SHARE_OF_A_LAUNCHER = 0.3  # one that hands out ranks also polls its children
 # nanosleep, clock_nanosleep, and the selects that older Pythons sleep in.
 TIMED_SLEEPS = {35, 230, 23, 270} if os.uname().machine == "x86_64" else {101, 115, 72}
 
@@ -118,12 +119,13 @@ def _judge_by_children(member: Member) -> None:
     if _proof_of_work(member):
         return
     on_gpu = any(each.evidence.has_gpu_context for each in workers)
-    if member.is_busy and not on_gpu:
+    deals_ranks = any(_has_own_rank(child) for child in member.children)
+    is_busy = member.cpu_share >= (BUSY_SHARE_OF_A_LAUNCHER if deals_ranks else BUSY_SHARE)
+    if is_busy and not on_gpu:
         member.why = "is busy beside its children"
         return
     member.role, member.why = "launcher", "waits for the workers that it started"
-    deals_ranks = any(_has_own_rank(child) for child in member.children)
-    if not member.is_busy and (deals_ranks or not _wakes_by_itself(member)):
+    if not is_busy and (deals_ranks or not _wakes_by_itself(member)):
         member.role_if_idle = None
 
 
