@@ -25,11 +25,13 @@ const worker = { console: { ...console, warn() {} }, performance, crypto: global
 worker.self = worker;
 worker.WorkerGlobalScope = worker.importScripts = function () {};
 worker.location = { href: "http://127.0.0.1/" };
-worker.fetch = async (name) => ({ ok: true, arrayBuffer: async () => fs.readFileSync(`${folder}/${name}`) });
-vm.runInNewContext(
-  "WebAssembly.instantiateStreaming = undefined;" + fs.readFileSync(`${folder}/engine_bundle.js`, "utf8"),
-  worker,
-);
+worker.XMLHttpRequest = class {
+  open(_, name) {
+    this.response = new Uint8Array(fs.readFileSync(`${folder}/${name}`)).buffer;
+  }
+  send() {}
+};
+vm.runInNewContext(fs.readFileSync(`${folder}/engine_bundle.js`, "utf8"), worker);
 
 const replies = [];
 const port = { postMessage: (data) => replies.push(Buffer.from(data)) };

@@ -21,6 +21,7 @@ from gputap.trace.table import (
     Integers,
     Texts,
     Trace,
+    distinct,
     join_events,
     look_up,
     make_events,
@@ -41,8 +42,8 @@ def decode(recording: Recording, steps: Steps) -> Trace:
     outer_ids = {inner: outer for inner, outer, _ in facts.threads}
 
     def outer(tids: Integers) -> Integers:
-        distinct, indices = np.unique(tids, return_inverse=True)
-        return np.array([outer_ids.get(tid, tid) for tid in distinct.tolist()], np.int64)[indices]
+        values, indices = distinct(tids)
+        return np.array([outer_ids.get(tid, tid) for tid in values], np.int64)[indices]
 
     call_names = _names(recording, calls["name"], lambda name: re.sub(r"_v\d{4,}$", "", name))
     is_driver_call = ~call_names.where({name for name in call_names.values if name.startswith("cuda")})
@@ -121,8 +122,8 @@ def _enclosing_ops(ops: Spans, calls: Records) -> Integers:
 
 
 def _names(recording: Recording, offsets: Integers, tidy: Callable[[str], str]) -> Texts:
-    distinct, indices = np.unique(offsets, return_inverse=True)
-    return Texts([tidy(recording.name(offset)) for offset in distinct.tolist()], indices)
+    values, indices = distinct(offsets)
+    return Texts([tidy(recording.name(offset)) for offset in values], indices)
 
 
 def _step_events(steps: Steps, pid: int, tid: int, first_id: int) -> pa.Table:
@@ -143,4 +144,4 @@ def _thread_names(recording: Recording, tids: Integers) -> dict[int, str]:
     introductions = recording.ops[recording.ops["kind"] == OpKind.THREAD_NAME]
     names = {int(record["tid"]): recording.name(int(record["name"])) for record in introductions}
     names |= {inner: name for inner, _, name in recording.facts.threads}
-    return {tid: names.get(tid, "ended") for tid in np.unique(tids).tolist()}
+    return {tid: names.get(tid, "ended") for tid in distinct(tids)[0]}

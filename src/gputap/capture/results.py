@@ -55,12 +55,13 @@ def _write(target: Target, steps: Steps, window: Window, settings: Settings, fol
         if settings.raw:
             with folder.new_file(folder.free_name(stem, ".recording.zip")) as file:
                 recording.save(file)
-        with folder.new_file(name) as file:
+        with folder.new_file(name) as file, ThreadPoolExecutor(1) as meanwhile:
+            figures = meanwhile.submit(overview, trace)
             write_trace(trace, file)
     except OSError as error:
         return row_for(member, "failed", f"Its trace could not be written: {error.strerror}. Free space, or use -o.")
     row = row_for(member, "partial" if problems else "ok", " ".join(problems) or None)
-    row["file"], row["overview"] = name, dict(overview(trace))
+    row["file"], row["overview"] = name, dict(figures.result())
     return row
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gputap.capture.protocol import OpKind
 from gputap.capture.recording import Recording, Records
-from gputap.trace.table import Integers, Mask
+from gputap.trace.table import Integers, Mask, distinct
 
 
 class Spans(NamedTuple):
@@ -26,7 +26,7 @@ def pair_ops(recording: Recording, records: Records) -> Spans:
     for one key, so after a stable sort an op's end comes right after its beginning.
     """
     opens, closes = recording.facts.start, recording.facts.end
-    order = np.argsort(records["key"], kind="stable")
+    order = np.argsort(distinct(records["key"])[1], kind="stable")
     kind, key, time = records["kind"][order], records["key"][order], records["time"][order]
     begins = np.flatnonzero((kind == OpKind.BEGIN) | (kind == OpKind.ANNOTATION_BEGIN))
     following = np.minimum(begins + 1, len(order) - 1)

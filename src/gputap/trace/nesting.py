@@ -23,7 +23,8 @@ class Nest:
         self._ends = np.sort(np.maximum(end, start + 1))
         self._position = np.arange(len(start))
         self._depth = self._position - np.searchsorted(self._ends, start, "right")
-        self._by_depth = np.argsort(self._depth, kind="stable")
+        narrow = self._depth.astype(np.min_scalar_type(self._depth.max(initial=0)))  # gets a radix sort
+        self._by_depth = np.argsort(narrow, kind="stable")
         self._keys = self._depth[self._by_depth] * len(start) + self._by_depth
 
     def _last(self, depth: Integers, before: Integers) -> Integers:

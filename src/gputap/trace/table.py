@@ -87,6 +87,13 @@ def join_events(tables: Sequence[pa.Table]) -> pa.Table:
     return pa.concat_tables(tables).unify_dictionaries().combine_chunks()
 
 
+def distinct(numbers: npt.NDArray[np.integer[Any]]) -> tuple[list[int], Integers]:
+    """Each value once, and an index for each row, in the narrowest type. It hashes, where np.unique sorts."""
+    encoded = pa.array(np.ascontiguousarray(numbers)).dictionary_encode()
+    values = encoded.dictionary.to_pylist()
+    return values, encoded.indices.to_numpy().astype(np.min_scalar_type(len(values)))
+
+
 def look_up(keys: Integers, wanted: Integers) -> Integers:
     """For each of `wanted`, the position of its first occurrence in `keys`, or MISSING."""
     if not len(keys):

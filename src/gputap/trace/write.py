@@ -1,7 +1,11 @@
 """Writes a Trace in Kineto's Chrome format."""
 
+import functools
+import itertools
 import json
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -15,6 +19,10 @@ from gputap.trace.table import Trace, launches_of
 BATCH_ROWS = 16384
 BATCH_BYTES = 256 << 20  # at worst, if every row has the longest name
 ARGUMENT_NAMES = {"external_id": "External id", "correlation": "correlation", "device": "device", "stream": "stream"}
+FORMATTERS = 3
+
+# Makes a batch of lines, each beginning with the comma that parts it from the one before.
+Lines = Callable[[], pa.Array]
 
 
 def write_trace(trace: Trace, file: BinaryIO) -> None:
@@ -28,12 +36,20 @@ def write_trace(trace: Trace, file: BinaryIO) -> None:
         names = ",\n".join(map(json.dumps, _name_events(trace)))
         out.write(f'{{\n{members}"traceEvents": [\n{names}'.encode())
         skip = 0 if names else len(",\n")
-        for lines in _slices(trace, base), _flows(trace, base):
-            for batch in lines:
-                offsets = np.frombuffer(batch.buffers()[1], np.int32)
-                out.write(memoryview(batch.buffers()[2])[offsets[0] + skip : offsets[len(batch)]])
-                skip = 0
+        for batch in _in_parallel(itertools.chain(_slices(trace, base), _flows(trace, base))):
+            offsets = np.frombuffer(batch.buffers()[1], np.int32)
+            out.write(memoryview(batch.buffers()[2])[offsets[0] + skip : offsets[len(batch)]])
+            skip = 0
         out.write(b"\n]}\n")
+
+
+def _in_parallel(batches: Iterator[Lines]) -> Iterator[pa.Array]:
+    """In order, a few ahead of the compressor."""
+    with ThreadPoolExecutor(FORMATTERS) as pool:
+        waiting = deque(map(pool.submit, itertools.islice(batches, FORMATTERS)))
+        while waiting:
+            waiting.extend(map(pool.submit, itertools.islice(batches, 1)))
+            yield waiting.popleft().result()
 
 
 def _name_events(trace: Trace) -> Iterator[dict[str, Any]]:
@@ -65,14 +81,13 @@ def _place(batch: pa.RecordBatch, base: int) -> list[object]:
     return [',"pid":', pid, ',"tid":', tid, ',"ts":', _microseconds(pc.subtract(batch["ts"], base))]
 
 
-def _slices(trace: Trace, base: int) -> Iterator[pa.Array]:
-    """Lines that each begin with the comma that parts them from the one before."""
-    events = trace.events.combine_chunks()
+def _slices(trace: Trace, base: int) -> Iterator[Lines]:
     quoted = {column: [json.dumps(text) for text in trace.texts(column).values] for column in ("cat", "name")}
     quoted["args"] = [text[1:-1] + "," if text != "{}" else "" for text in trace.texts("args").values]
     longest = sum(max(map(len, texts), default=0) for texts in quoted.values())
     values = {column: pa.array(texts, pa.string()) for column, texts in quoted.items()}
-    for batch in events.to_batches(max(1, min(BATCH_ROWS, BATCH_BYTES // (longest + 256)))):
+
+    def lines(batch: pa.RecordBatch) -> pa.Array:
         text = {column: values[column].take(batch[column].indices) for column in values}
         members = [
             _join(f'"{name}":', pc.cast(batch[column], pa.string()), ",").fill_null("")
@@ -81,18 +96,23 @@ def _slices(trace: Trace, base: int) -> Iterator[pa.Array]:
         ]
         arguments = pc.ascii_rtrim(_join(*members, text["args"]), ",")
         head = ',\n{"ph":"X","cat":', text["cat"], ',"name":', text["name"]
-        yield _join(*head, *_place(batch, base), ',"dur":', _microseconds(batch["dur"]), ',"args":{', arguments, "}}")
+        return _join(*head, *_place(batch, base), ',"dur":', _microseconds(batch["dur"]), ',"args":{', arguments, "}}")
+
+    for batch in trace.events.combine_chunks().to_batches(max(1, min(BATCH_ROWS, BATCH_BYTES // (longest + 256)))):
+        if len(batch):
+            yield functools.partial(lines, batch)
 
 
-def _flows(trace: Trace, base: int) -> Iterator[pa.Array]:
+def _flows(trace: Trace, base: int) -> Iterator[Lines]:
     """An arrow from each launch to the GPU work that it caused."""
+
+    def lines(batch: pa.RecordBatch, phase: str, tail: str) -> pa.Array:
+        head = f',\n{{"ph":"{phase}","cat":"ac2g","name":"ac2g","id":'
+        return _join(head, pc.cast(batch["correlation"], pa.string()), *_place(batch, base), tail)
+
     work, launches = launches_of(trace)
     places = trace.events.select(["pid", "tid", "ts", "correlation"])
     for phase, rows, tail in ("s", np.unique(launches), "}"), ("f", work, ',"bp":"e"}'):
         for batch in places.take(rows).to_batches(BATCH_ROWS):
             if len(batch):
-                head = (
-                    f',\n{{"ph":"{phase}","cat":"ac2g","name":"ac2g","id":',
-                    pc.cast(batch["correlation"], pa.string()),
-                )
-                yield _join(*head, *_place(batch, base), tail)
+                yield functools.partial(lines, batch, phase, tail)
