@@ -7,6 +7,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 
 struct shared *shared;
 
@@ -19,6 +20,16 @@ int start_thread(void *(*run)(void *), void *argument) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (!error) pthread_detach(thread);
     return error;
+}
+
+void *map_unlocked(size_t size, int flags, int file) {
+    void *memory = mmap(NULL, size, PROT_NONE, flags, file, 0);
+    if (memory == MAP_FAILED) return NULL;
+    munlock(memory, size);
+    madvise(memory, size, MADV_DONTDUMP);
+    if (mprotect(memory, size, PROT_READ | PROT_WRITE) == 0) return memory;
+    munmap(memory, size);
+    return NULL;
 }
 
 void report(struct source *source, enum source_state state, const char *format, ...) {

@@ -50,6 +50,9 @@ static inline bool lock_within(pthread_mutex_t *lock, uint64_t ms) {
 /* Starts a detached thread with every signal blocked. Returns 0 or an errno. */
 int start_thread(void *(*run)(void *), void *argument);
 
+/* Writable memory that costs nothing until it is used, even under mlockall, and is in no core dump. NULL on failure. */
+void *map_unlocked(size_t size, int flags, int file);
+
 /* Sets a source's state, and the words that explain it. */
 void report(struct source *source, enum source_state state, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

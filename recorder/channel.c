@@ -4,6 +4,9 @@
 #include <linux/memfd.h>
 #include <sys/mman.h>
 
+#ifndef F_SEAL_EXEC
+#define F_SEAL_EXEC 0x20
+#endif
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
 #endif
@@ -29,6 +32,11 @@ static int memory_file(const char *name) {
     if (low < 0) return -1;
     int file = fcntl(low, F_DUPFD_CLOEXEC, FIRST_DESCRIPTOR);
     if (file < 0) file = fcntl(low, F_DUPFD_CLOEXEC, 3);
+    if (file >= 0 && fcntl(file, F_GET_SEALS) & ~F_SEAL_EXEC) { /* the job has just put a file of its own there */
+        close(file);
+        errno = EBUSY;
+        return -1;
+    }
     close(low);
     if (file >= 0) lseek(file, MARK, SEEK_SET);
     return file;
@@ -37,20 +45,16 @@ static int memory_file(const char *name) {
 int channel_open(void) {
     control_file = memory_file("gputap-control");
     if (control_file < 0) return errno;
-    void *memory = MAP_FAILED;
+    void *memory = NULL;
     /* Sealed, so that neither side can make the other fault by shrinking it. */
     if (ftruncate(control_file, sizeof *shared) == 0 &&
         fcntl(control_file, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
-        /* Mapped closed and then opened, or a job under mlockall would get all of it at once. */
-        memory = mmap(NULL, sizeof *shared, PROT_NONE, MAP_SHARED, control_file, 0);
-    if (memory != MAP_FAILED) munlock(memory, sizeof *shared);
-    if (memory == MAP_FAILED || mprotect(memory, sizeof *shared, PROT_READ | PROT_WRITE) != 0) {
+        memory = map_unlocked(sizeof *shared, MAP_SHARED, control_file);
+    if (!memory) {
         int error = errno;
-        if (memory != MAP_FAILED) munmap(memory, sizeof *shared);
         close_ours(&control_file);
         return error;
     }
-    madvise(memory, sizeof *shared, MADV_DONTDUMP);
     shared = memory;
     shared->control.version = PROTOCOL_VERSION;
     shared->control.pid = (uint32_t)getpid();
@@ -84,9 +88,9 @@ void channel_prefault(uint32_t options) {
     if (options & OPTION_OPS) prefault(shared->ops, sizeof shared->ops);
 }
 
-bool channel_has_reader(void) {
+bool channel_has_reader(bool if_unknown) {
     struct flock lock = {.l_type = F_WRLCK};
-    return !is_ours(control_file) || fcntl(control_file, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+    return is_ours(control_file) && fcntl(control_file, F_OFD_GETLK, &lock) == 0 ? lock.l_type != F_UNLCK : if_unknown;
 }
 
 int channel_make_file(void) {

@@ -17,7 +17,7 @@ void channel_empty(void);
 void channel_prefault(uint32_t options);
 
 /* Whether a gputap still holds its lock on the file. */
-bool channel_has_reader(void);
+bool channel_has_reader(bool if_unknown);
 
 /* An empty file in memory, for a library that the job cannot see. It replaces the last one. */
 int channel_make_file(void);

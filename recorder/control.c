@@ -1,29 +1,28 @@
 #include "control.h"
 
-#include <dlfcn.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 
 #include "channel.h"
 #include "cuda_driver.h"
-#include "cupti_detach.h"
 #include "cupti_session.h"
+#include "process_end.h"
 #include "torch_ops.h"
 
 #define TICK_MS 50
+#define REQUEST_PATIENCE_MS 60000
 #define FORK_PATIENCE_MS 200
 #define EXIT_PATIENCE_MS 1000
 
 static pthread_mutex_t library_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic bool started, exiting, recording;
-static _Atomic int start_error = -1;
 static _Atomic pid_t fork_holder;
 static bool follow_forks, fork_handlers_set;
+static _Atomic pthread_t control_thread;
 
 static bool holds_memory;
 static uint64_t time_limit;
-static int (*python_is_initialized)(void);
 
 static void futex(_Atomic uint32_t *word, int operation, uint32_t value, const struct timespec *timeout) {
     syscall(SYS_futex, word, operation, value, timeout, NULL, 0);
@@ -54,26 +53,17 @@ static void before_exit(void) {
     pthread_mutex_unlock(&library_lock);
 }
 
-/* Exit handlers run last in, first out, so ours is added again once a source has set itself up.
- * That cannot be undone; the count keeps a thousand captures from leaving a thousand entries. */
-static void run_first_at_exit(uint32_t setups) {
-    static uint32_t covered;
-    if (setups != covered) atexit(before_exit);
-    covered = setups;
-}
+void run_first_at_exit(void) { atexit(before_exit); }
+
+bool on_control_thread(void) { return pthread_equal(pthread_self(), control_thread); }
 
 static void start(const struct control *request) {
-    struct control *control = &shared->control;
-    static bool torch_seen;
-    uint32_t options = request->options;
     time_limit = deadline_in(request->limit_ms);
-    control->ending = ENDING_NONE;
+    shared->control.ending = ENDING_NONE;
     holds_memory = recording = true;
     /* CUPTI first: it takes longest to start, and ops before that would only be thrown away. */
-    if (options & OPTION_GPU) cupti_start(options, request->cupti_path);
-    if (options & OPTION_OPS) torch_ops_start();
-    torch_seen |= control->ops.state == SOURCE_ON;
-    run_first_at_exit(torch_seen + cupti_setups());
+    if (request->options & OPTION_GPU) cupti_start(request->options, request->cupti_path);
+    if (request->options & OPTION_OPS) torch_ops_start();
 }
 
 static void stop(enum ending ending) {
@@ -91,24 +81,19 @@ static void stop(enum ending ending) {
     cupti_finish();
 }
 
-/* An exit that began before we came has not run `before_exit`, but it has finalised Python. A program
- * that only links Python may never have started it, so ask only where Python has imported torch. */
-static bool python_has_ended(void) {
-    return python_is_initialized && !python_is_initialized() && loaded_library("libtorch_python.so");
-}
-
 static void answer(const struct control *request) {
     struct control *control = &shared->control;
     if (request->command == COMMAND_START) channel_prefault(request->options);
     if (!enter_job_libraries()) return;
     /* Any new request means that the gputap of a running capture is done, or gone. */
     stop(request->command == COMMAND_STOP ? ENDING_ASKED : ENDING_ABANDONED);
-    if (request->command != COMMAND_STOP && (exiting || python_has_ended())) {
+    if (request->command != COMMAND_STOP && (exiting || python_is_ending(before_exit))) {
         control->ending = ENDING_EXIT;
     } else if (request->command == COMMAND_INSPECT) {
         control->ending = ENDING_NONE;
         control->ops.state = control->gpu.state = SOURCE_OFF;
         holds_memory = true;
+        time_limit = deadline_in(REQUEST_PATIENCE_MS);
         channel_empty();
         control->driver_version = cuda_driver_version();
         control->has_cupti = control->driver_version && cupti_is_loaded();
@@ -120,27 +105,31 @@ static void answer(const struct control *request) {
     leave_job_libraries();
 }
 
+/* If the job has closed our descriptor we cannot look, and go by the time. */
+static bool has_reader(void) { return channel_has_reader(!has_passed(time_limit)); }
+
 static void tick(void) {
-    bool has_reader = channel_has_reader();
     if (recording && enter_job_libraries()) {
-        if (!has_reader || has_passed(time_limit))
+        if (!has_reader() || has_passed(time_limit))
             stop(ENDING_ABANDONED);
         else
             cupti_flush();
         leave_job_libraries();
     }
-    if (!recording && !has_reader && !channel_has_reader()) {
+    if (!recording && holds_memory && !has_reader()) {
         channel_empty();
         holds_memory = false;
     }
 }
 
-static void serve(void) {
+static void *serve(void *is_counted) {
     static struct control request;
     struct control *control = &shared->control;
-    const struct timespec period = {.tv_nsec = TICK_MS * MILLISECOND};
-    for (uint32_t seen = 0;;) {
-        futex(&control->asked, FUTEX_WAIT, seen, holds_memory ? &period : NULL);
+    const struct timespec period = {.tv_nsec = TICK_MS * MILLISECOND}, second = {.tv_sec = 1};
+    control_thread = pthread_self();
+    prctl(PR_SET_NAME, "gputap");
+    for (uint32_t seen = 0; !is_counted || !is_last_thread();) {
+        futex(&control->asked, FUTEX_WAIT, seen, holds_memory ? &period : is_counted ? &second : NULL);
         uint32_t asked = control->asked;
         if (asked == seen) {
             tick();
@@ -154,6 +143,18 @@ static void serve(void) {
         control->answered = seen = asked;
         futex(&control->answered, FUTEX_WAKE, INT_MAX, NULL);
     }
+    return NULL;
+}
+
+/* The file is made here and not on the new thread, where it would race a forked child for descriptors. */
+static int open_and_serve(void) {
+    int error = channel_open();
+    if (error) return error;
+    if ((error = start_thread(serve, can_hide_thread() ? NULL : &started)))
+        channel_drop();
+    else
+        hide_thread();
+    return error;
 }
 
 static void before_fork(void) {
@@ -167,8 +168,6 @@ static void after_fork_in_parent(void) {
     if (atomic_compare_exchange_strong(&fork_holder, &self, 0)) pthread_mutex_unlock(&library_lock);
 }
 
-static void *control_thread(void *unused);
-
 static void after_fork_in_child(void) {
     int job_errno = errno;
     library_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
@@ -177,31 +176,21 @@ static void after_fork_in_child(void) {
     torch_ops_after_fork();
     cupti_after_fork();
     channel_drop();
-    if (follow_forks) started = start_thread(control_thread, NULL) == 0;
+    if (follow_forks) started = open_and_serve() == 0;
     errno = job_errno;
-}
-
-static void *control_thread(void *unused) {
-    prctl(PR_SET_NAME, "gputap");
-    pthread_mutex_lock(&library_lock);
-    int error = channel_open();
-    pthread_mutex_unlock(&library_lock);
-    start_error = error;
-    if (!error) serve();
-    return unused;
 }
 
 int gputap_start(int in_children) {
     if (atomic_exchange(&started, true)) return 0;
     follow_forks = in_children;
     if (!fork_handlers_set) {
+        find_thread_count();
         if (pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) != 0) return ENOMEM;
-        atexit(before_exit);
-        python_is_initialized = dlsym(RTLD_DEFAULT, "Py_IsInitialized");
+        run_first_at_exit();
         fork_handlers_set = true;
     }
-    start_error = -1;
-    int error = start_thread(control_thread, NULL);
-    for (uint64_t deadline = deadline_in(1000); !error && start_error < 0 && !has_passed(deadline);) nap(50);
-    return error ? error : start_error > 0 ? start_error : 0;
+    pthread_mutex_lock(&library_lock);
+    int error = open_and_serve();
+    pthread_mutex_unlock(&library_lock);
+    return error;
 }

@@ -10,3 +10,8 @@ EXPORT int gputap_start(int in_children);
  * Entering fails once the process is exiting. */
 bool enter_job_libraries(void);
 void leave_job_libraries(void);
+
+/* Exit handlers run last in, first out. Call this when a library may just have added its own. */
+void run_first_at_exit(void);
+
+bool on_control_thread(void);

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "control.h"
+
 /* Only the driver's callbacks are used: with the runtime's on, jobs crash. Finalising is safe only in
  * the exit callback of a driver call, and kills a job whose graphs CUPTI has seen. */
 
@@ -13,7 +15,7 @@ static _Atomic int phase;
 static _Atomic int reason_to_stay; /* a cupti_fate */
 static void *subscriber;
 static bool is_attached;
-static uint32_t setups;
+static _Atomic bool has_launched; /* since the capture ended */
 
 static bool starts_with(const char *text, const char *prefix) { return strncmp(text, prefix, strlen(prefix)) == 0; }
 
@@ -36,7 +38,13 @@ static void on_driver_call(void *data, uint32_t domain, uint32_t id, const struc
     (void)data, (void)id;
     if (domain != DOMAIN_DRIVER) return;
     if (is_graph_call(call->function)) rule_out_detaching(CUPTI_KEPT_GRAPHS);
-    if (call->site != SITE_EXIT || !move(ARMED, FINALIZING)) return;
+    if (call->site != SITE_EXIT || on_control_thread()) return;
+    /* A hung job's watchdog still asks about events. Only a launch shows that the job moves. */
+    if (!has_launched) {
+        has_launched = strstr(call->function, "Launch") || strstr(call->function, "Memcpy");
+        return;
+    }
+    if (!move(ARMED, FINALIZING)) return;
     int job_errno = errno, reason = reason_to_stay;
     cupti.unsubscribe(subscriber);
     if (!reason) cupti.finalize();
@@ -55,7 +63,6 @@ static void disarm(void) {
 bool subscription_take(void) {
     disarm();
     if (phase == FINALIZING) return false;
-    setups += !is_attached;
     is_attached = true;
     if (phase == UNSUBSCRIBED && cupti.subscribe(&subscriber, on_driver_call, NULL) != 0) {
         rule_out_detaching(CUPTI_KEPT_SHARED);
@@ -74,6 +81,7 @@ void subscription_end(void) {
     disarm();
     if (phase == SUBSCRIBED && !reason_to_stay) {
         shared->control.cupti_fate = CUPTI_DETACHING;
+        has_launched = false;
         cupti.enable_domain(1, subscriber, DOMAIN_DRIVER);
         phase = ARMED; /* last: finalising must not overlap a CUPTI call of ours */
         return;
@@ -82,7 +90,7 @@ void subscription_end(void) {
     if (is_attached) shared->control.cupti_fate = (uint32_t)reason_to_stay;
 }
 
-uint32_t cupti_setups(void) { return setups; }
+bool cupti_is_attached(void) { return is_attached; }
 
 void subscription_after_fork(void) {
     phase = UNSUBSCRIBED;

@@ -7,13 +7,13 @@
 /* Before a capture. False if another profiler has it. */
 bool subscription_take(void);
 
-/* After a capture: has CUPTI detached at the job's next CUDA call, unless that has been ruled out. */
+/* After a capture: has CUPTI detached after the job's next launch, unless that has been ruled out. */
 void subscription_end(void);
 
 /* CUPTI stays for good: unwatched, it may see a graph that we do not. */
 void rule_out_detaching(enum cupti_fate reason);
 
-/* How often CUPTI has been initialised on our account. */
-uint32_t cupti_setups(void);
+/* Whether we have started CUPTI and not detached it since. */
+bool cupti_is_attached(void);
 
 void subscription_after_fork(void);

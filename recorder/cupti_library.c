@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "channel.h"
+#include "control.h"
 #include "torch_abi.h"
 
 struct cupti cupti;
@@ -57,6 +58,7 @@ bool cupti_load(const char *path, bool allow_untested) {
             report(source, SOURCE_FAILED, "that library is not CUPTI: %s", path);
             return false;
         }
+        run_first_at_exit();
         channel_keep_file();
         cupti.is_ours = true;
     }

@@ -121,11 +121,8 @@ void take_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t size, s
 }
 
 void records_accept(bool accept) {
-    if (accept && !pool) {
-        void *memory = mmap(NULL, (size_t)MOST_BUFFERS * BUFFER_BYTES, PROT_READ | PROT_WRITE,
-                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        if (memory != MAP_FAILED) pool = memory;
-    }
+    if (accept && !pool)
+        pool = map_unlocked((size_t)MOST_BUFFERS * BUFFER_BYTES, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
     for (size_t id = 0; accept && id < CALL_IDS; id++) call_names[0][id] = call_names[1][id] = 0;
     accepting = accept;
     for (size_t index = 0; !accept && pool && index < MOST_BUFFERS; index++) {

@@ -1,5 +1,6 @@
 #include "cupti_session.h"
 
+#include "control.h"
 #include "cuda_driver.h"
 #include "cupti_detach.h"
 #include "cupti_records.h"
@@ -88,7 +89,9 @@ static void start_recording(uint32_t options) {
     if (!DETACH_IS_TESTED(cupti.version)) rule_out_detaching(CUPTI_KEPT_VERSION);
     if (!(options & OPTION_DETACH)) rule_out_detaching(CUPTI_KEPT_ASKED);
     /* Nsight, JAX and most others subscribe while they work. Kineto stays subscribed when it is idle. */
-    if (!subscription_take() && kineto == KINETO_UNUSED) {
+    bool is_fresh = !cupti_is_attached(), is_subscribed = subscription_take();
+    if (is_fresh) run_first_at_exit();
+    if (!is_subscribed && kineto == KINETO_UNUSED) {
         report(source, SOURCE_BUSY, "another profiler, such as Nsight or JAX's");
         return;
     }
@@ -109,6 +112,7 @@ static void start_recording(uint32_t options) {
         finish_recording();
         subscription_end();
     }
+    if (is_fresh) run_first_at_exit();
 }
 
 void cupti_start(uint32_t options, const char *path) {

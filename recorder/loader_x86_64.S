@@ -126,6 +126,11 @@ before_fork:
     jnz 1b
 2:  ret
 
+loaded:
+    mov rax, [rip + .Lloading]
+    mov byte ptr [rax], 0
+    ret
+
 /* Makes a file in memory, waits for gputap to fill it, and loads it. The answer goes after the mailbox:
  * the result of gputap_start, or the loader's complaint. */
 load:
@@ -162,7 +167,7 @@ load:
     mov byte ptr [rbp], 1
     lea rdi, [rip + before_fork]
     xor esi, esi
-    xor edx, edx
+    lea rdx, [rip + loaded] /* in a child, nothing is being loaded */
     xor ecx, ecx
     call [rip + .Lregister_atfork]
     mov rdi, rsp

@@ -43,7 +43,7 @@ enum ending { ENDING_NONE, ENDING_ASKED, ENDING_EXIT, ENDING_ABANDONED };
 enum cupti_fate {
     CUPTI_UNUSED,
     CUPTI_DETACHED,
-    CUPTI_DETACHING, /* at the job's next CUDA call */
+    CUPTI_DETACHING, /* after the job's next launch */
     CUPTI_KEPT_ASKED,
     CUPTI_KEPT_GRAPHS,
     CUPTI_KEPT_SHARED,

@@ -124,6 +124,7 @@ static bool find_torch(struct source *source) {
 
 void torch_ops_start(void) {
     struct source *source = &shared->control.ops;
+    bool is_first = !name_of;
     if (!find_torch(source)) return;
     inherited = false;
     remove_callbacks();
@@ -136,6 +137,7 @@ void torch_ops_start(void) {
     capture = ++captures;
     handles[0] = add_callback(ops);
     handles[1] = add_callback(annotations);
+    if (is_first) run_first_at_exit();
     source->state = SOURCE_ON;
 }
 

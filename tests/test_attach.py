@@ -21,8 +21,8 @@ from tests.support.processes import ROOT, footprint, has_recorder_mapped, wait_u
 
 pytestmark = pytest.mark.skipif(os.uname().machine != "x86_64", reason="attaching needs x86-64")
 
-WOKEN_BY_INPUT = {"read", "poll", "select", "ppoll", "epoll", "epoll-hour", "epoll-ticks", "wait"}
-RUNNING = {"busy", "malloc", "tiny-stack", "fork", "handler"}
+WOKEN_BY_INPUT = {"read", "poll", "select", "ppoll", "epoll", "epoll-hour", "epoll-ticks", "wait", "last-thread"}
+RUNNING = {"busy", "malloc", "tiny-stack", "fork", "handler", "full-stack", "writer"}
 JEMALLOC = Path("/usr/lib/x86_64-linux-gnu/libjemalloc.so.2")
 MEMFD_CREATE, REBOOT = 319, 169
 
@@ -57,7 +57,7 @@ def assert_refused(job, cause):
     assert footprint(job.pid) == before and not has_recorder_mapped(job.pid)
 
 
-@pytest.mark.parametrize("mode", ["busy", "malloc", "tiny-stack", "fork"])
+@pytest.mark.parametrize("mode", ["busy", "malloc", "tiny-stack", "fork", "writer"])
 def test_a_thread_that_never_rests(victim, mode):
     for _ in range(15):
         attach_to((job := victim(mode)).pid)
@@ -86,7 +86,7 @@ def test_a_sleeping_call_goes_on_sleeping(victim, call):
     assert_unhurt(job)
 
 
-@pytest.mark.parametrize("mode", ["epoll-hour", "recv-all", "write", "handler"])
+@pytest.mark.parametrize("mode", ["epoll-hour", "recv-all", "write", "handler", "full-stack"])
 def test_a_thread_that_cannot_be_borrowed_without_harm_is_left_alone(victim, impatient, mode):
     assert_refused(job := victim(mode), "safe to borrow")
     assert_unhurt(job)
@@ -142,6 +142,26 @@ def test_a_signal_that_comes_while_we_hold_the_thread_still_ends_its_sleep(victi
     with contextlib.suppress(GputapError):
         attach_to(job.pid)
     assert (job.wait(), job.stderr()) == (0, "")
+
+
+def test_ctrl_z_on_gputap_does_not_freeze_the_job(victim):
+    job = victim("busy")
+    script = f"""if True:
+        import os, signal
+        from gputap.attach.ptrace import Thread
+        from tests.support.dying import attach_to
+
+        os.setpgid(0, 0)
+        read = Thread.registers
+        Thread.registers = lambda thread: (os.kill(os.getpid(), signal.SIGTSTP), read(thread))[1]
+        attach_to({job.pid})
+    """
+    with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT) as tracer:
+        try:
+            wait_until(lambda: Process.find(tracer.pid).state() == "T", "gputap is suspended", patience=20)
+            assert_unhurt(job)
+        finally:
+            tracer.kill()
 
 
 def test_a_stopped_process_stays_stopped(victim):

@@ -4,7 +4,6 @@ import ctypes
 import os
 import signal
 import struct
-from pathlib import Path
 
 import psutil
 import pytest
@@ -209,11 +208,10 @@ def test_a_torch_of_unknown_layout_is_not_called(trainer, folders, monkeypatch):
     assert package.capture(trainer.pid, folders(), duration=0.05, allow_untested=True)["processes"][0]["status"] == "ok"
 
 
-def test_a_version_file_that_is_a_pipe_is_not_opened(tmp_path):
-    os.mkfifo(tmp_path / "version.py")
-    (tmp_path / "link.py").symlink_to(Path(__file__))
-    assert (
-        torch_version._read_head(str(tmp_path / "version.py"))
-        == torch_version._read_head(str(tmp_path / "link.py"))
-        == ""
-    )
+def test_a_version_file_that_is_a_pipe_a_device_or_a_way_out_is_not_read(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "device").symlink_to("/dev/zero")
+    (tmp_path / "plain").write_text("2.13")
+    (tmp_path / "way out").symlink_to(f"/proc/{os.getpid()}/root{tmp_path}/plain")
+    heads = {path.name: torch_version._read_head(Process.current(), str(path)) for path in tmp_path.iterdir()}
+    assert heads == {"pipe": "", "device": "", "plain": "2.13", "way out": ""}

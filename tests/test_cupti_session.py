@@ -9,7 +9,7 @@ from tests.support.processes import python, start_trace, wait_until
 from tests.support.traces import Capture
 
 BRIEF = "--duration", "100ms"
-LAUNCH, GRAPH_LAUNCH = 1, 2
+LAUNCH, GRAPH_LAUNCH, NOISE = 1, 2, 3
 
 
 @pytest.fixture(scope="module")
@@ -80,10 +80,12 @@ def test_cupti_stays_for_good_once_it_has_seen_a_graph(job, folders, level):
 
 
 @pytest.mark.parametrize(("next_call", "detaches"), [(LAUNCH, 1), (GRAPH_LAUNCH, 0)])
-def test_an_idle_job_detaches_at_its_next_call_unless_that_is_a_graph(job, folders, next_call, detaches):
-    job.ask("make_calls")
-    assert "next CUDA call" in Capture.of(job.pid, folders(), *BRIEF).row["notes"][0]
-    job.ask("make_calls", next_call)
+def test_an_idle_job_detaches_after_its_next_launch_unless_that_is_a_graph(job, folders, next_call, detaches):
+    job.ask("make_calls", NOISE)
+    for _ in range(2):  # neither a watchdog's questions nor the recorder's own are the moment
+        assert "next launch" in Capture.of(job.pid, folders(), *BRIEF).row["notes"][0]
+    assert job.ask("read", "finalized") == 0
+    job.ask("make_calls", next_call, NOISE)
     assert (job.ask("read", "finalized"), job.ask("read", "subscriber")) == (detaches, 0)
 
 

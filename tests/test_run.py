@@ -38,7 +38,8 @@ def test_descendants_are_traced_without_ptrace(start, folders, without_ptrace, s
 
 
 def test_arguments_streams_environment_and_status_pass_through():
-    script = 'cat; printf "[%s]" "$@"; env | grep -v ^LD_PRELOAD= | sort; grep ^Sig[IB] /proc/self/status; echo oops >&2; exit 42'
+    script = 'cat; printf "[%s]" "$@"; env | grep -v ^LD_PRELOAD= | sort; '
+    script += "grep ^Sig[IB] /proc/self/status; echo oops >&2; exit 42"
     command = ["sh", "-c", script, "sh", "--help", "a b", "", "--", os.fsdecode(b"\xff")]
     plain, wrapped = (
         subprocess.run([*prefix, *command], input=b"in", capture_output=True, env={"PATH": os.environ["PATH"]})
@@ -76,6 +77,28 @@ def test_dlopen_still_searches_its_callers_own_folders(tmp_path):
     )
     program = compile_c(tmp_path / "main", tmp_path / "main.c", "-Wl,--enable-new-dtags,-rpath,$ORIGIN", "-ldl")
     assert gputap("run", "--", program).returncode == 5
+
+
+def test_a_forked_child_has_its_descriptors_to_itself_and_ends_with_its_last_thread(tmp_path):
+    (tmp_path / "empty.c").touch()
+    script = f"""if True:
+        import ctypes, os, threading
+        ctypes.CDLL("{compile_library(tmp_path / "libtorch_cpu.so", tmp_path / "empty.c")}")
+        assert len(os.listdir("/proc/self/task")) == 2
+
+        def reopen_input():
+            if child := os.fork():
+                statuses.append(os.waitpid(child, 0)[1])
+            elif (os.close(0), os.open(os.devnull, os.O_RDONLY))[1] != 0:
+                os._exit(1)
+
+        statuses = []
+        for _ in range(500):
+            (thread := threading.Thread(target=reopen_input)).start()
+            thread.join()
+        print(set(statuses))
+    """
+    assert gputap("run", "--", sys.executable, "-c", script).stdout == "{0}\n"
 
 
 def test_a_disabled_job_gets_no_recorder(start):

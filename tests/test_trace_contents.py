@@ -3,6 +3,7 @@
 import itertools
 import time
 
+import psutil
 import pytest
 
 from tests.support.perfetto import assert_whole_in_perfetto
@@ -58,7 +59,10 @@ def test_the_overview_agrees_with_the_trace(capture):
 
 
 def test_perfetto_shows_every_event(trainer, capture):
-    assert f"thread {trainer.pid} (python)" in assert_whole_in_perfetto(capture.trace())["threads"]
+    assert (
+        f"thread {trainer.pid} ({psutil.Process(trainer.pid).name()})"
+        in assert_whole_in_perfetto(capture.trace())["threads"]
+    )
 
 
 def test_holistic_trace_analysis_loads_it(capture):

@@ -1,3 +1,5 @@
+import itertools
+
 from tests.support.traces import CALLS
 
 
@@ -10,3 +12,17 @@ def assert_sound(trace):
     if ops := trace.slices("cpu_op"):
         assert abs(min(op["ts"] for op in ops) - min(call["ts"] for call in trace.slices(*CALLS))) < 1_000_000
         assert {launch["tid"] for _, launch in pairs} <= {op["tid"] for op in ops}
+
+
+def kernels_by_step(trace, mode):
+    pairs = trace.launched_kernels()
+    if mode != "graph":
+        return [[kernel for kernel, _ in step] for step in trace.by_step(pairs, lambda pair: pair[1]["ts"])]
+    # No optimizer step is seen in a graph, so a step ends with its launch.
+    steps = [[]]
+    for _, group in itertools.groupby(sorted(pairs, key=lambda pair: pair[1]["ts"]), lambda pair: pair[1]["ts"]):
+        kernels, launches = zip(*group, strict=True)
+        steps[-1] += kernels
+        if launches[0]["name"] == "cudaGraphLaunch":
+            steps.append([])
+    return steps[1:-1]

@@ -1,6 +1,5 @@
 """Our kernels against torch.profiler's, for the same code. These need the GPU to themselves."""
 
-import itertools
 import json
 import os
 import statistics
@@ -9,26 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.gpu.checks import assert_sound
+from tests.gpu.checks import assert_sound, kernels_by_step
 from tests.support.processes import python
 from tests.support.traces import Capture, TraceFile
 
 pytestmark = pytest.mark.gpu
 REFERENCE_STEPS = 20
-
-
-def kernels_by_step(trace, mode):
-    pairs = trace.launched_kernels()
-    if mode != "graph":
-        return [[kernel for kernel, _ in step] for step in trace.by_step(pairs, lambda pair: pair[1]["ts"])]
-    # No optimizer step is seen in a graph, so a step ends with its launch.
-    steps = [[]]
-    for _, group in itertools.groupby(sorted(pairs, key=lambda pair: pair[1]["ts"]), lambda pair: pair[1]["ts"]):
-        kernels, launches = zip(*group, strict=True)
-        steps[-1] += kernels
-        if launches[0]["name"] == "cudaGraphLaunch":
-            steps.append([])
-    return steps[1:-1]
 
 
 @pytest.mark.parametrize("mode", ["eager", "graph", "compile"])

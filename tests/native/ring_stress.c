@@ -1,12 +1,12 @@
 /* Writers, a reader and the name table at once, for the sanitizers. The ring is tiny, so it wraps and fills. */
+#include "names.h"
+#include "ring.h"
+
 #include <assert.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "names.h"
-#include "ring.h"
 
 enum { WRITERS = 4, EACH = 50000, SLOTS = 64, NAMES = 500 };
 #define NEAR_STAMP_WRAP ((1ull << 32) - 1000)

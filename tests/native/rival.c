@@ -1,6 +1,4 @@
 /* A job's own profiler, linked to CUPTI as Kineto is. */
-#include <stdlib.h>
-
 #include "cupti_library.h"
 
 int cuptiSubscribe(void **, api_callback *, void *), cuptiActivityRegisterCallbacks(buffer_request *, buffer_return *);

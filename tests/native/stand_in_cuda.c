@@ -6,7 +6,6 @@ void (*stand_in_tool)(uint32_t id);
 static int initialized;
 
 int cuInit(unsigned flags) { return initialized = 1, 0; }
-int cuCtxGetCurrent(void **context) { return *context = 0, initialized ? 0 : 3; }
 int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
 int cuDeviceGetCount(int *count) { return *count = 1, 0; }
 int cuDeviceGetName(char *name, int size, int device) { return strcpy(name, "Stand-in GPU"), 0; }
@@ -17,3 +16,5 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) { return *value 
 void stand_in_call(uint32_t id) {
     if (stand_in_tool) stand_in_tool(id);
 }
+
+int cuCtxGetCurrent(void **context) { return stand_in_call(3), *context = 0, initialized ? 0 : 3; }

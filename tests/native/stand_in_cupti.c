@@ -1,8 +1,8 @@
 /* A stand-in for libcupti.so.13 that keeps the state which the real one shares among its clients. */
+#include "cupti_library.h"
+
 #include <stdlib.h>
 #include <string.h>
-
-#include "cupti_library.h"
 
 static const char *const CALLS[] = {NULL, "cuLaunchKernel", "cuGraphLaunch", "cuCtxGetCurrent"};
 extern void (*stand_in_tool)(uint32_t id);

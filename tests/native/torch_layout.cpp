@@ -1,6 +1,9 @@
 // Builds torch's own objects from its headers, and reads them through our structs. Needs -fno-access-control.
 #include <ATen/record_function.h>
+#if __has_include(<libkineto.h>) && __has_include(<fmt/format.h>) // older wheels lack these
 #include <libkineto.h>
+#define HAS_KINETO
+#endif
 
 #include <cstring>
 
@@ -21,6 +24,10 @@ static_assert(std::is_same_v<at::RecordFunctionCallback::StartCallback,
                              std::unique_ptr<at::ObserverContext> (*)(const at::RecordFunction &)>);
 static_assert(std::is_same_v<decltype(std::declval<at::RecordFunction>().name()), const char *>);
 static_assert(TORCH_SCOPES == int(at::RecordScope::NUM_SCOPES) && TORCH_USER_SCOPE == int(at::RecordScope::USER_SCOPE));
+
+#ifndef HAS_KINETO
+int main() {}
+#else
 static_assert(offsetof(kineto_api, profiler) == offsetof(libkineto::LibkinetoApi, activityProfiler_));
 
 // A pointer to a virtual method holds its offset in the table, plus one on x86-64.
@@ -35,3 +42,4 @@ int main() {
     return slot(&Profiler::isInitialized) != offsetof(kineto_methods, is_initialized) ||
            slot(&Profiler::isActive) != offsetof(kineto_methods, is_active);
 }
+#endif

@@ -1,4 +1,5 @@
 /* A process that notices any harm: `victim MODE`. It exits with 0 on SIGTERM or input, and with 99 if hurt. */
+#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -56,14 +57,14 @@ static void allocate(void) {
     }
 }
 
-static void on_a_tiny_stack(void) {
+static void on_a_stack_of(size_t bytes) {
     static ucontext_t outer, inner;
     static char for_signals[1 << 16];
     sigaltstack(&(stack_t){.ss_sp = for_signals, .ss_size = sizeof for_signals}, NULL);
     char *memory = mmap(NULL, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     mprotect(memory, 4096, PROT_NONE);
     getcontext(&inner);
-    inner.uc_stack = (stack_t){.ss_sp = memory + 4096, .ss_size = 1024};
+    inner.uc_stack = (stack_t){.ss_sp = memory + 4096, .ss_size = bytes};
     inner.uc_link = &outer;
     makecontext(&inner, busy, 0);
     swapcontext(&outer, &inner);
@@ -79,6 +80,19 @@ static void fork_always(void) {
         while (waitpid(child, &status, 0) < 0) CHECK(errno == EINTR && done);
         CHECK(status == 0);
     }
+}
+
+/* Often running, but inside a write that a stop would cut short. */
+static void *write_blocks(void *unused) {
+    static char block[4 << 20];
+    int ends[2];
+    CHECK(pipe(ends) == 0);
+    if (!fork()) {
+        for (close(ends[1]); read(ends[0], block, sizeof block) > 0;) continue;
+        _exit(0);
+    }
+    while (!done) CHECK(write(ends[1], block, sizeof block) == sizeof block || done);
+    return NULL;
 }
 
 static void *idle(void *unused) {
@@ -135,7 +149,10 @@ int main(int count_of_arguments, char **arguments) {
     ready();
     if (IS("busy")) busy();
     else if (IS("malloc")) allocate();
-    else if (IS("tiny-stack")) on_a_tiny_stack();
+    else if (IS("tiny-stack")) on_a_stack_of(1024);
+    else if (IS("full-stack")) on_a_stack_of(288);
+    else if (IS("writer")) pthread_create(&thread, NULL, write_blocks, NULL), pthread_join(thread, NULL);
+    else if (IS("last-thread")) sleep_in("read"), pthread_exit(NULL);
     else if (IS("fork")) fork_always();
     else CHECK(sleep_in(call));
     dprintf(1, "{\"signals\": %d}\n", counted);

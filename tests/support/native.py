@@ -10,7 +10,6 @@ def compile_c(output, *arguments, compiler="cc"):
         [
             compiler,
             "-O2",
-            "-D_GNU_SOURCE=",
             "-Wall",
             "-Werror",
             f"-I{RECORDER}",

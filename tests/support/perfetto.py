@@ -8,7 +8,7 @@ import pytest
 
 QUERY = """select json_object(
     'slices', (select json_group_object(category, n) from (select category, count(*) n from slice group by 1)),
-    'flows', (select count(*) from flow join slice on slice.id = slice_in where category in ('kernel', 'gpu_memcpy', 'gpu_memset')),
+    'flows', (select count(*) from flow join slice on slice.id = slice_in where category regexp 'kernel|gpu_.*'),
     'threads', (select json_group_array(name) from thread where name is not null),
     'errors', (select json_group_object(name, value) from stats where value > 0 and severity != 'info'))"""
 

@@ -5,10 +5,13 @@ at no instant does the job depend on gputap staying alive. While gputap does liv
 back itself, and then the kernel resumes or interrupts a sleeping call exactly as it would have.
 """
 
+import contextlib
 import os
+import signal
 import struct
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future
 
 from gputap.attach import seccomp
@@ -24,6 +27,26 @@ LOADER_STACK_BYTES = 128  # what `hijack` pushes before it has a stack of its ow
 SYSCALL_INSTRUCTION_BYTES = 2
 SEARCH_PATIENCE, STOP_PATIENCE = 3.0, 2.0
 STOPPED = "It is stopped. Let it run (kill -CONT) and try again."
+
+
+@contextlib.contextmanager
+def _suspension_put_off() -> Iterator[None]:
+    """Suspended by Ctrl-Z while it holds a thread, gputap would freeze the job."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    came: list[int] = []
+    numbers = signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU
+    put_off = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    for number in put_off:
+        signal.signal(number, lambda which, _: came.append(which))
+    try:
+        yield
+    finally:
+        for number in put_off:
+            signal.signal(number, signal.SIG_DFL)
+        if came:
+            signal.raise_signal(came[0])
 
 
 class Borrower:
@@ -43,8 +66,9 @@ class Borrower:
                 outcome.set_exception(error)
 
         tracer = threading.Thread(target=run, name="gputap-ptrace")
-        tracer.start()
-        tracer.join()
+        with _suspension_put_off():
+            tracer.start()
+            tracer.join()
         outcome.result()
 
     def _search(self) -> None:
@@ -109,12 +133,16 @@ class Borrower:
             diverted.rax = RESTART_SYSCALL if original.rax == RESTART_BLOCK else original.orig_rax
         diverted.rsp -= RED_ZONE + 8
         diverted.rip, diverted.orig_rax = self._loader.entry, -1
+        token = os.urandom(LOADER_STACK_BYTES)
         try:
-            # This fails if the stack is full, or if the process has become another program.
-            self._memory.write(
-                diverted.rsp - LOADER_STACK_BYTES, struct.pack(f"{LOADER_STACK_BYTES}xQ", return_address)
-            )
+            # Fails if the stack is full. And the token does not show in the memory that we studied if the
+            # process has become another program since.
+            thread.write_data(diverted.rsp - len(token), token + struct.pack("Q", return_address))
+            if self._memory.read(diverted.rsp - len(token), len(token)) != token:
+                return False
             in_place = self._memory.read(self._loader.address, len(self._loader.code)) == self._loader.code
+        except PermissionError:
+            raise
         except OSError:
             return False
         if not in_place:

@@ -39,7 +39,10 @@ def _attach_from_another_process(process: Process) -> None:
     """A parent that waits for its child would take a ptrace stop for the child's end."""
     search_path = os.pathsep.join([str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")]).rstrip(os.pathsep)
     command = [sys.executable, "-m", "gputap.attach", str(process.pid), str(process.started)]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": search_path})
+    # Not in the current folder, from which Python would import, and to which the job may be able to write.
+    done = subprocess.run(
+        command, capture_output=True, text=True, cwd="/", env=os.environ | {"PYTHONPATH": search_path}
+    )
     if done.returncode:
         raise GputapError(done.stderr.strip())
 
@@ -95,7 +98,7 @@ def _inject(process: Process, earlier: set[int]) -> None:
     if " xsave " not in read_text("/proc/cpuinfo"):
         raise GputapError("This processor has no XSAVE, which attaching needs. Start the job with `gputap run -- ...`.")
     image = recorder_library().read_bytes()
-    with Memory(process, writable=True) as memory:
+    with Memory(process) as memory:
         if not process.is_alive():
             raise ProcessLookupError
         mappings = process.mappings()

@@ -1,6 +1,7 @@
 """ptrace(2) on one x86-64 thread. All calls on it must come from the thread that seized it."""
 
 import ctypes
+import errno
 import os
 import signal
 import time
@@ -63,6 +64,15 @@ class Thread:
 
     def set_registers(self, registers: Registers) -> None:
         self._request(SETREGS, 0, ctypes.addressof(registers))
+
+    def write_data(self, address: int, data: bytes) -> None:
+        """Only where the thread itself may write. /proc/PID/mem would write through a stack's guard page."""
+        source = ctypes.create_string_buffer(data, len(data))
+        local, remote = ((ctypes.c_size_t * 2)(at, len(data)) for at in (ctypes.addressof(source), address))
+        one = ctypes.c_ulong(1)
+        if (written := _libc.process_vm_writev(self.tid, local, one, remote, one, ctypes.c_ulong(0))) != len(data):
+            error = ctypes.get_errno() if written < 0 else errno.EFAULT
+            raise OSError(error, os.strerror(error))
 
     def write_code(self, address: int, code: bytes) -> None:
         """Works on read-only pages even where /proc/PID/mem does not. The first word goes in last."""

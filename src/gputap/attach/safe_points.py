@@ -1,10 +1,10 @@
 """Where a thread may be borrowed to call pthread_create: only where it holds no lock of libc's or malloc's."""
 
-import contextlib
 import ctypes
 import errno
 import struct
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 
 from gputap.attach.ptrace import Registers
 from gputap.jobs.memory import Library, Memory, is_libc
@@ -28,6 +28,8 @@ REPEATABLE_IF_JUST_BEGUN = {1, 20, 42, 44, 46, 299, 307, 426}
 TIMEOUT_ARGUMENT = {SIGTIMEDWAIT: 2, SEMTIMEDOP: 3, IO_GETEVENTS: 4, EPOLL_PWAIT2: 3}
 LONGEST_REPEATED_WAIT_MS = 250  # a repeated call waits its whole timeout again
 MSG_WAITALL = 0x100
+RUNNING = 2  # the cost of stopping such a thread; a sleeping one costs 0 or 1
+WATCH_SECONDS = 0.03
 
 SIGNAL_RETURN_CODE = bytes.fromhex("48c7c00f0000000f05")
 SAVED_MASK_IN_SIGNAL_FRAME = 38  # words after the return address
@@ -45,6 +47,8 @@ def undo_interruption(registers: Registers) -> bool:
 class SafePoints:
     def __init__(self, process: Process, memory: Memory, mappings: list[Mapping], libraries: list[Library]) -> None:
         self._process, self._memory = process, memory
+        self._watched_until = time.monotonic() + WATCH_SECONDS
+        self._seen_transferring: set[int] = set()
         system = {each.path for each in mappings if is_system_library(each.file_name)}
         allocators = {each.first.path for each in libraries if each.symbol("calloc")} - system
         self._has_own_allocator = bool(allocators)
@@ -59,17 +63,27 @@ class SafePoints:
             if (at := memory.read_some(each.start, min(each.end - each.start, 4 << 20)).find(SIGNAL_RETURN_CODE)) >= 0
         }
 
-    def candidates(self) -> list[int]:
+    def candidates(self) -> Iterator[int]:
         """Threads worth stopping, the least disturbed first."""
-        ranked = []
-        for tid in self._process.threads():
-            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                call = self._process.system_call(tid)
-                if call is None or self._is_safe_sleep(call[0], call[1:7], call[8]):
-                    cost = 2 if call is None else 1 if call[0] in REPEATABLE else 0
-                    # The main thread last: a signal that it does not get at once goes to another thread.
-                    ranked.append((tid == self._process.pid, cost, tid))
-        return [tid for *_, tid in sorted(ranked)]
+        costs = {tid: cost for tid in self._process.threads() if (cost := self._cost(tid)) is not None}
+        # A running thread may be inside a write, which a stop would cut short: first watch what it does.
+        # And the main thread comes late, since a signal that it does not get at once goes to another.
+        for tid in sorted(costs, key=lambda tid: (costs[tid] == RUNNING, tid == self._process.pid, costs[tid])):
+            if (costs[tid] != RUNNING or time.monotonic() > self._watched_until) and self._cost(tid) == costs[tid]:
+                yield tid
+
+    def _cost(self, tid: int) -> int | None:
+        try:
+            call = self._process.system_call(tid)
+        except (FileNotFoundError, ProcessLookupError):
+            return None
+        if call is None:
+            return None if tid in self._seen_transferring else RUNNING
+        if self._is_safe_sleep(call[0], call[1:7], call[8]):
+            return int(call[0] in REPEATABLE)
+        if call[0] in REPEATABLE_IF_JUST_BEGUN | {RECVFROM, RECVMSG}:
+            self._seen_transferring.add(tid)
+        return None
 
     def allow(self, tid: int, registers: Registers) -> bool:
         """Whether a stopped thread is at one."""

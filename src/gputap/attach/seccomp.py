@@ -27,24 +27,27 @@ class Call(NamedTuple):
 
 
 # What the loader, glibc's pthread_create and dlopen, and the recorder call.
+NEEDED = {
+    "read": 0, "close": 3, "fstat": 5, "lseek": 8, "munmap": 11, "rt_sigprocmask": 14, "pread64": 17, "pwrite64": 18,
+    "nanosleep": 35, "getpid": 39, "exit": 60, "ftruncate": 77, "gettid": 186, "clock_nanosleep": 230, "openat": 257,
+    "newfstatat": 262,
+}  # fmt: skip
+TRIED = {
+    "brk": 12, "rt_sigaction": 13, "munlock": 150, "sched_getaffinity": 204, "set_robust_list": 273, "getrandom": 318,
+    "readlink": 89, "rseq": 334, "clone3": 435,
+}  # fmt: skip
 CALLS = [
-    *(Call(name, number) for name, number in dict(
-        read=0, close=3, fstat=5, lseek=8, munmap=11, rt_sigprocmask=14, pread64=17, pwrite64=18, nanosleep=35,
-        getpid=39, exit=60, ftruncate=77, gettid=186, clock_nanosleep=230, openat=257, newfstatat=262,
-    ).items()),
-    *(Call(name, number, may_fail=True) for name, number in dict(
-        brk=12, rt_sigaction=13, munlock=150, sched_getaffinity=204, set_robust_list=273, getrandom=318, rseq=334,
-        clone3=435,
-    ).items()),
+    *(Call(name, number) for name, number in NEEDED.items()),
+    *(Call(name, number, may_fail=True) for name, number in TRIED.items()),
     *(Call("mmap", 9, (0, 4096, access, flags)) for access, flags in ((3, 0x22), (0, 0x20022), (5, 0x812), (0, 1))),
     Call("mprotect", 10, (0, 4096, 3)),
     *(Call("madvise", 28, (0, 4096, advice), may_fail=True) for advice in (4, 9, 16, 23)),
     Call("clone", 56, (0x3D0F00,)),
-    *(Call("fcntl", 72, (3, command)) for command in (36, 1030, 1033)),
+    *(Call("fcntl", 72, (3, command)) for command in (36, 1030, 1033, 1034)),
     *(Call("prctl", 157, (option,), may_fail=True) for option in (15, 16)),
     *(Call("futex", 202, (0, operation)) for operation in (0, 1)),
     *(Call("memfd_create", 319, (0, flags)) for flags in (1, 3)),
-]  # fmt: skip
+]
 
 ARITHMETIC: dict[int, Callable[[int, int], int]] = {
     0x00: operator.add,

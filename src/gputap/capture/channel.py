@@ -64,7 +64,7 @@ class Channel:
         return bool(self.control.answered == self._asked)
 
     def prepare(self, options: Option) -> None:
-        """Empties the rings, and allocates their memory from here, so that it counts against our limits, not the job's."""
+        """Empties the rings. Their memory is allocated from here, so it counts against our limits, not the job's."""
         for area in "name_slots", "names", *(name for name, (_, _, option) in STREAMS.items() if option in options):
             place = getattr(Shared, area)
             try:

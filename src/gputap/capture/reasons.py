@@ -9,7 +9,7 @@ from gputap.capture.target import ALLOW_UNTESTED, Target
 STAYS = "CUPTI stays attached, which can leave the job a few percent slower, or more if it is bound by launches: "
 FATES: dict[int, str] = {
     CuptiFate.DETACHED: "CUPTI was detached after the capture.",
-    CuptiFate.DETACHING: "CUPTI will be detached at the job's next CUDA call.",
+    CuptiFate.DETACHING: "CUPTI will be detached after the job's next launch.",
     CuptiFate.KEPT_ASKED: STAYS + "a capture ran with --detach never.",
     CuptiFate.KEPT_GRAPHS: STAYS + "detaching kills a job that uses CUDA graphs.",
     CuptiFate.KEPT_SHARED: STAYS + "the job has a profiler of its own that may be using it.",
@@ -33,13 +33,13 @@ def problems(target: Target) -> Iterator[str]:
             case SourceState.BUSY:
                 yield f"No {what} recorded: a profiler is already in use, {detail}. Trace again when it is done."
             case SourceState.YIELDED:
-                yield "GPU activity ends early: a profiler of the job's own started, and CUPTI was left to it. Trace again when it is done."
+                yield "GPU activity ends early: the job's own profiler started, and CUPTI was left to it. Try later."
     yield from target.problems
     uses_gpu = Option.GPU in target.options
     if dropped := target.dropped + (reply.gpu_dropped if uses_gpu else 0):
         yield f"{dropped} records were dropped, as they came faster than gputap could take them. Use a lower --level."
     if uses_gpu and reply.gpu_unfinished and reply.gpu.state == SourceState.ON:
-        yield f"{reply.gpu_unfinished} GPU operations had not finished in time, and are left out: the GPU is stuck or far behind."
+        yield f"{reply.gpu_unfinished} GPU operations had not finished and are left out: the GPU is stuck or far behind."
 
 
 def notes(target: Target) -> Iterator[str]:

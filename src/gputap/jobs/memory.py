@@ -22,8 +22,8 @@ MOST_VARIABLES = 4096
 class Memory:
     """Bound to the address space that it was opened on: after an exec every access fails."""
 
-    def __init__(self, process: Process, *, writable: bool = False) -> None:
-        self._file = os.open(process.path("mem"), os.O_RDWR if writable else os.O_RDONLY)
+    def __init__(self, process: Process) -> None:
+        self._file = os.open(process.path("mem"), os.O_RDONLY)
 
     def __enter__(self) -> "Memory":
         return self
@@ -50,10 +50,6 @@ class Memory:
     def words(self, address: int, count: int) -> tuple[int, ...]:
         data = self.read_some(address, count * 8)
         return struct.unpack_from(f"{len(data) // 8}Q", data)
-
-    def write(self, address: int, data: bytes) -> None:
-        if os.pwrite(self._file, data, address) != len(data):
-            raise OSError(f"no memory at {address:#x}")
 
 
 class Segment(NamedTuple):

@@ -1,11 +1,15 @@
 """A process, as /proc shows it."""
 
+import ctypes
+import errno
 import os
 import time
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
+
+OPENAT2, RESOLVE_NO_MAGIC_LINKS, RESOLVE_IN_ROOT = 437, 0x02, 0x10
 
 
 class Mapping(NamedTuple):
@@ -119,6 +123,26 @@ class Process:
             return time.clock_gettime_ns(~self.pid << 3 | 2)  # what clock_getcpuclockid(3) computes
         except OSError:
             return 0
+
+    def locate(self, path: str) -> int:
+        """An O_PATH descriptor for a path as the process sees it: no link leads out of its root."""
+        root = os.open(self.path("root"), os.O_PATH)
+        try:
+            how = (ctypes.c_uint64 * 3)(os.O_PATH | os.O_CLOEXEC, 0, RESOLVE_IN_ROOT | RESOLVE_NO_MAGIC_LINKS)
+            libc = ctypes.CDLL(None, use_errno=True)
+            if (
+                handle := libc.syscall(OPENAT2, root, os.fsencode(path), how, ctypes.c_size_t(ctypes.sizeof(how)))
+            ) >= 0:
+                return int(handle)
+            if (error := ctypes.get_errno()) not in (errno.ENOSYS, errno.EPERM):
+                raise OSError(error, os.strerror(error))
+            # Without openat2, follow no link at all.
+            for part in os.path.normpath(path).strip("/").split("/"):
+                parent, root = root, os.open(part, os.O_PATH | os.O_NOFOLLOW, dir_fd=root)
+                os.close(parent)
+            return os.dup(root)
+        finally:
+            os.close(root)
 
     def sees(self, path: Path) -> bool:
         """Whether our file is the same file under the same name there."""

@@ -4,6 +4,7 @@ A job that passes its rank to `init_process_group` has it in no variable. But ea
 has threads of its own, which keep a pointer to it on their stacks.
 """
 
+import bisect
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -34,12 +35,14 @@ def find_process_group(
 ) -> ProcessGroup | None:
     """The largest group, which is the world; of equal ones the oldest."""
     groups = []
+    # A stray word may point into a device's memory, which reading would disturb.
+    heap = [edge for each in mappings if each.path in ("", "[heap]") for edge in (each.start, each.end)]
     for backend, (prefix, library, virtual_table) in BACKENDS.items():
         threads = [tid for tid, name in thread_names.items() if name.startswith(prefix)][:MOST_THREADS]
         paths = [mapping.path for mapping in mappings if threads and mapping.file_name == library]
         table = first_symbol(loaded_libraries(memory, mappings, paths), virtual_table)
         for tid in threads if table else ():
-            for words in _objects_near(process, memory, tid):
+            for words in _objects_near(process, memory, heap, tid):
                 # After the virtual table's pointer and the reference counts come `rank_` and `size_`.
                 if table and words[0] == table + 16 and (rank := words[2] & 0xFFFFFFFF) < (size := words[2] >> 32):
                     groups.append(ProcessGroup(backend, rank, size))
@@ -47,7 +50,7 @@ def find_process_group(
     return max(groups, key=lambda group: group.size, default=None)
 
 
-def _objects_near(process: Process, memory: Memory, tid: int) -> Iterator[tuple[int, ...]]:
+def _objects_near(process: Process, memory: Memory, heap: list[int], tid: int) -> Iterator[tuple[int, ...]]:
     """The first words of what a sleeping thread's stack points to, and of what those point to."""
     try:
         call = process.system_call(tid) or process.system_call(tid)
@@ -55,6 +58,7 @@ def _objects_near(process: Process, memory: Memory, tid: int) -> Iterator[tuple[
         return
     pointers = set(memory.words(call[7], STACK_WORDS)) if call else set()
     for _ in range(2):
-        found = [words for at in pointers if at > 0xFFFF and at % 8 == 0 and len(words := memory.words(at, 8)) == 8]
+        in_heap = (at for at in pointers if at % 8 == 0 and bisect.bisect_right(heap, at) % 2)
+        found = [words for at in in_heap if len(words := memory.words(at, 8)) == 8]
         yield from found
         pointers = {word for words in found for word in words} - pointers

@@ -5,6 +5,7 @@ import re
 import stat
 
 from gputap.jobs.evidence import TORCH_LIBRARY, Evidence
+from gputap.jobs.process import Process
 
 OLDEST_KNOWN, NEWEST_KNOWN = (2, 1), (2, 16)
 KNOWN_VERSIONS = "{}.{} to {}.{}".format(*OLDEST_KNOWN, *NEWEST_KNOWN)
@@ -23,9 +24,7 @@ def torch_version(evidence: Evidence) -> str | None:
         (f"{os.path.dirname(evidence.library('_C.cpython') or '')}/version.py", r"__version__\s*=\s*['\"]"),
     ]
     for path, before in places:
-        if found := re.search(
-            before + r"(\d{1,3}\.\d{1,3}[\w.+]{0,40})", _read_head(evidence.process.path("root" + path))
-        ):
+        if found := re.search(before + r"(\d{1,3}\.\d{1,3}[\w.+]{0,40})", _read_head(evidence.process, path)):
             return found[1]
     return None
 
@@ -35,10 +34,10 @@ def is_known(version: str | None) -> bool:
     return numbers is not None and OLDEST_KNOWN <= (int(numbers[1]), int(numbers[2])) <= NEWEST_KNOWN
 
 
-def _read_head(path: str) -> str:
+def _read_head(process: Process, path: str) -> str:
     """The job chose this path: open it only if it is a plain file on a disk, and read little."""
     try:
-        handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        handle = process.locate(path)
     except OSError:
         return ""
     try:

@@ -30,7 +30,7 @@ def write_trace(trace: Trace, file: BinaryIO) -> None:
     earliest = pc.min(trace.events["ts"]).as_py() or 0
     base = min(trace.metadata.get("baseTimeNanoseconds", earliest), earliest) // 10**9 * 10**9
     header = {"schemaVersion": 1, **trace.metadata, "displayTimeUnit": "ms", "baseTimeNanoseconds": base}
-    with igzip.IGzipFile(filename="", fileobj=file, mode="wb", compresslevel=1) as out:  # type: ignore[no-untyped-call]
+    with igzip.IGzipFile(filename="", fileobj=file, mode="wb", compresslevel=1) as out:
         # One key a line and a space after each colon: HolisticTraceAnalysis finds the rank by pattern.
         members = "".join(f"{json.dumps(key)}: {json.dumps(value)},\n" for key, value in header.items())
         names = ",\n".join(map(json.dumps, _name_events(trace)))
