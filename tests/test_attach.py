@@ -3,6 +3,7 @@
 import contextlib
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -175,6 +176,7 @@ def test_a_stopped_process_stays_stopped(victim):
     assert_unhurt(job)
 
 
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 def test_a_process_under_a_debugger(victim):
     job = victim("read")
     with subprocess.Popen(["strace", "-qq", "-o", os.devnull, "-p", str(job.pid)]) as debugger:
