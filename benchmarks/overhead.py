@@ -6,21 +6,23 @@ never traced. Only one runs at a time.
 
 import argparse
 import contextlib
+import gzip
 import json
+import re
 import statistics
 import sys
 import tempfile
 import threading
 import time
+from pathlib import Path
 
 import psutil
 
 from benchmarks.stock_kineto import StockKineto
 from tests.support.processes import Job, gputap, python
-from tests.support.traces import TraceFile
 
 WINDOW, LONG_WINDOW = 2, 20
-BLOCKS, STEPS_A_BLOCK = 12, 8
+BLOCKS, STEPS_A_BLOCK = 20, 3
 
 
 def relative_speed(job, control):
@@ -54,6 +56,15 @@ def peak_growth(pid):
         watcher.join()
 
 
+def window_of(path):
+    """The first and last op's start. By pattern, since stock's file takes long to parse."""
+    data = Path(path).read_bytes()
+    data = gzip.decompress(data) if str(path).endswith(".gz") else data
+    base = int(re.search(rb'"baseTimeNanoseconds": (\d+)', data)[1])
+    times = [float(time) for time in re.findall(rb'"cat": ?"cpu_op",[^{]*?"ts": ?([\d.]+)', data)]
+    return base + min(times) * 1000, base + max(times) * 1000
+
+
 def measure(job, control, trace):
     before = relative_speed(job, control)
     job.ask("pause", False)
@@ -66,9 +77,7 @@ def measure(job, control, trace):
         wait = time.monotonic() - began - WINDOW
     job.ask("pause", True)
     steps = job.ask("time_steps")
-    file = TraceFile(path)
-    times = [event["ts"] for event in file.slices("cpu_op")]
-    opens, closes = file.epoch_ns(min(times)), file.epoch_ns(max(times))
+    opens, closes = window_of(path)
     traced = statistics.median(length for start, length in steps if opens <= start and start + length <= closes)
     return {
         "untraced step, ms": untraced / 1e6,

@@ -24,10 +24,18 @@ def folders(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def trainer():
-    """A training job for the tests that leave it as they found it."""
+def paused_trainer():
     with Job(python("train.py")) as job:
-        yield job.ready()
+        job.ready().ask("pause")
+        yield job
+
+
+@pytest.fixture
+def trainer(paused_trainer):
+    """A training job for the tests that leave it as they found it. Between them it leaves the cores free."""
+    paused_trainer.ask("pause", False)
+    yield paused_trainer
+    paused_trainer.ask("pause")
 
 
 @pytest.fixture

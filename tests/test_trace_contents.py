@@ -12,10 +12,12 @@ from tests.support.traces import OPS, Capture, TraceFile
 
 
 @pytest.fixture(scope="module")
-def capture(trainer, tmp_path_factory):
+def capture(paused_trainer, tmp_path_factory):
+    paused_trainer.ask("pause", False)
     began = time.time_ns()
-    capture = Capture.of(trainer.pid, tmp_path_factory.mktemp("capture"), "--duration", "200ms").expect_ok()
+    capture = Capture.of(paused_trainer.pid, tmp_path_factory.mktemp("capture"), "--duration", "200ms").expect_ok()
     capture.began, capture.ended = began, time.time_ns()
+    paused_trainer.ask("pause")
     return capture
 
 
