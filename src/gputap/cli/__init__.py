@@ -1,5 +1,6 @@
 """The command line: one thin file per command."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -47,3 +48,5 @@ def main() -> None:
         for line in f"gputap: {error}".split("\n"):
             console.print(plain(line), soft_wrap=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    finally:
+        gc.freeze()  # collecting pyarrow's modules would only delay the exit

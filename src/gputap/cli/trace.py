@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import sys
 from collections.abc import Iterator
 from enum import Enum
@@ -54,6 +55,8 @@ def trace(
 ) -> None:
     """Trace the workers of a running job. With no PID: the one job that is running."""
     messages = make_console(stderr=True)
+    # Importing numpy would otherwise start a spinning thread on each of the job's cores.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
     def capture_of(chosen: list[int]) -> Manifest:
         with _progress_display(messages) as progress:

@@ -5,14 +5,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gputap.trace.table import MISSING, Integers
+from gputap.trace.table import MISSING, Integers, distinct
 
 
 def tracks(keys: Integers, start: Integers, end: Integers) -> Iterator[Integers]:
     """The rows of each key in turn, by start, and outer before inner."""
-    order = np.lexsort((-end, start, keys))
-    if len(order):
-        yield from np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
+    order = np.argsort(distinct(keys)[1], kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(order) else ():
+        rows = rows[np.argsort(start[rows], kind="stable")]  # fast, as they are nearly in order
+        if np.any((np.diff(start[rows]) == 0) & (np.diff(end[rows]) > 0)):
+            rows = rows[np.lexsort((-end[rows], start[rows]))]
+        yield rows
 
 
 class Nest:

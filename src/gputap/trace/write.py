@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from isal import igzip
 
 from gputap.trace.lanes import LANE_STEP
-from gputap.trace.table import Trace, launches_of
+from gputap.trace.table import Trace, distinct, launches_of
 
 BATCH_ROWS = 16384
 BATCH_BYTES = 256 << 20  # at worst, if every row has the longest name
@@ -30,13 +30,14 @@ def write_trace(trace: Trace, file: BinaryIO) -> None:
     earliest = pc.min(trace.events["ts"]).as_py() or 0
     base = min(trace.metadata.get("baseTimeNanoseconds", earliest), earliest) // 10**9 * 10**9
     header = {"schemaVersion": 1, **trace.metadata, "displayTimeUnit": "ms", "baseTimeNanoseconds": base}
+    events = trace.events.combine_chunks().append_column("track", _tracks(trace))
     with igzip.IGzipFile(filename="", fileobj=file, mode="wb", compresslevel=1) as out:
         # One key a line and a space after each colon: HolisticTraceAnalysis finds the rank by pattern.
         members = "".join(f"{json.dumps(key)}: {json.dumps(value)},\n" for key, value in header.items())
         names = ",\n".join(map(json.dumps, _name_events(trace)))
         out.write(f'{{\n{members}"traceEvents": [\n{names}'.encode())
         skip = 0 if names else len(",\n")
-        for batch in _in_parallel(itertools.chain(_slices(trace, base), _flows(trace, base))):
+        for batch in _in_parallel(itertools.chain(_slices(trace, events, base), _flows(trace, events, base))):
             offsets = np.frombuffer(batch.buffers()[1], np.int32)
             out.write(memoryview(batch.buffers()[2])[offsets[0] + skip : offsets[len(batch)]])
             skip = 0
@@ -76,34 +77,47 @@ def _microseconds(nanoseconds: pa.Array) -> pa.Array:
     return pc.binary_replace_slice(digits, -3, -3, ".")
 
 
-def _place(batch: pa.RecordBatch, base: int) -> list[object]:
-    pid, tid = (pc.cast(batch[column], pa.string()) for column in ("pid", "tid"))
-    return [',"pid":', pid, ',"tid":', tid, ',"ts":', _microseconds(pc.subtract(batch["ts"], base))]
+def _tracks(trace: Trace) -> pa.Array:
+    """For each event, its text from `pid` up to the value of `ts`. Joining few long parts is much faster."""
+    pids, pid_indices = distinct(trace.numbers("pid"))
+    tids, tid_indices = distinct(trace.numbers("tid"))
+    pairs, indices = distinct(pid_indices.astype(np.int64) * len(tids) + tid_indices)
+    texts = [f',"pid":{pids[pair // len(tids)]},"tid":{tids[pair % len(tids)]},"ts":' for pair in pairs]
+    return pa.DictionaryArray.from_arrays(indices.astype(np.int32), pa.array(texts, pa.string()))
 
 
-def _slices(trace: Trace, base: int) -> Iterator[Lines]:
-    quoted = {column: [json.dumps(text) for text in trace.texts(column).values] for column in ("cat", "name")}
-    quoted["args"] = [text[1:-1] + "," if text != "{}" else "" for text in trace.texts("args").values]
+def _place(batch: pa.RecordBatch, base: int) -> tuple[pa.Array, pa.Array]:
+    return batch["track"].dictionary_decode(), _microseconds(pc.subtract(batch["ts"], base))
+
+
+def _slices(trace: Trace, events: pa.Table, base: int) -> Iterator[Lines]:
+    quoted = {
+        "cat": [f',\n{{"ph":"X","cat":{json.dumps(text)},"name":' for text in trace.texts("cat").values],
+        "name": [json.dumps(text) for text in trace.texts("name").values],
+        "args": [text[1:-1] for text in trace.texts("args").values],
+    }
     longest = sum(max(map(len, texts), default=0) for texts in quoted.values())
-    values = {column: pa.array(texts, pa.string()) for column, texts in quoted.items()}
+    values = {column: pa.array([text or None for text in texts], pa.string()) for column, texts in quoted.items()}
 
     def lines(batch: pa.RecordBatch) -> pa.Array:
         text = {column: values[column].take(batch[column].indices) for column in values}
-        members = [
-            _join(f'"{name}":', pc.cast(batch[column], pa.string()), ",").fill_null("")
-            for column, name in ARGUMENT_NAMES.items()
-            if batch[column].null_count < len(batch)
-        ]
-        arguments = pc.ascii_rtrim(_join(*members, text["args"]), ",")
-        head = ',\n{"ph":"X","cat":', text["cat"], ',"name":', text["name"]
-        return _join(*head, *_place(batch, base), ',"dur":', _microseconds(batch["dur"]), ',"args":{', arguments, "}}")
+        arguments = text["args"]
+        for column, name in reversed(ARGUMENT_NAMES.items()):
+            if batch[column].null_count < len(batch):
+                member = _join(f'"{name}":', pc.cast(batch[column], pa.string()))
+                is_alone = arguments.null_count == len(batch)
+                arguments = member if is_alone else pc.coalesce(_join(member, ",", arguments), member, arguments)
+        duration = ',"dur":', _microseconds(batch["dur"])
+        return _join(
+            text["cat"], text["name"], *_place(batch, base), *duration, ',"args":{', arguments.fill_null(""), "}}"
+        )
 
-    for batch in trace.events.combine_chunks().to_batches(max(1, min(BATCH_ROWS, BATCH_BYTES // (longest + 256)))):
+    for batch in events.to_batches(max(1, min(BATCH_ROWS, BATCH_BYTES // (longest + 256)))):
         if len(batch):
             yield functools.partial(lines, batch)
 
 
-def _flows(trace: Trace, base: int) -> Iterator[Lines]:
+def _flows(trace: Trace, events: pa.Table, base: int) -> Iterator[Lines]:
     """An arrow from each launch to the GPU work that it caused."""
 
     def lines(batch: pa.RecordBatch, phase: str, tail: str) -> pa.Array:
@@ -111,7 +125,7 @@ def _flows(trace: Trace, base: int) -> Iterator[Lines]:
         return _join(head, pc.cast(batch["correlation"], pa.string()), *_place(batch, base), tail)
 
     work, launches = launches_of(trace)
-    places = trace.events.select(["pid", "tid", "ts", "correlation"])
+    places = events.select(["track", "ts", "correlation"])
     for phase, rows, tail in ("s", np.unique(launches), "}"), ("f", work, ',"bp":"e"}'):
         for batch in places.take(rows).to_batches(BATCH_ROWS):
             if len(batch):
