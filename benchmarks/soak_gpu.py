@@ -28,7 +28,7 @@ def soak(mode, cycles):
                         with start_trace(job.pid, folder, "--duration", "1m") as tracer:
                             tracer.send_signal(signal.SIGKILL)
                     row = Capture.of(job.pid, folder, "--duration", "200ms").rows[job.pid]
-                outcomes[row["status"], row["reason"], *row["notes"]] += 1
+                outcomes[(row["status"], row["reason"], *row["notes"])] += 1
                 job.ask("steps", 2)
                 if expected is not None:
                     assert job.ask("replay_spare_graph") == expected, "the idle graph now computes something else"

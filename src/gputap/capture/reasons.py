@@ -39,7 +39,7 @@ def problems(target: Target) -> Iterator[str]:
     if dropped := target.dropped + (reply.gpu_dropped if uses_gpu else 0):
         yield f"{dropped} records were dropped, as they came faster than gputap could take them. Use a lower --level."
     if uses_gpu and reply.gpu_unfinished and reply.gpu.state == SourceState.ON:
-        yield f"{reply.gpu_unfinished} GPU operations had not finished and are left out: the GPU is stuck or far behind."
+        yield f"{reply.gpu_unfinished} GPU operations had not finished and are left out: the GPU is stuck or behind."
 
 
 def notes(target: Target) -> Iterator[str]:
