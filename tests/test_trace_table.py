@@ -83,7 +83,7 @@ def test_a_kernel_before_its_launch_is_found():
             for finding in check_trace(trace_of([(100, 5), (kernel_start, 5)], cat=categories, correlation=9))
         ]
 
-    assert (findings(99), findings(100)) == (["clock-mismatch"], [])
+    assert (findings(99), findings(100)) == (["kernel-before-launch"], [])
 
 
 def test_ranks_that_saw_different_first_steps_agree_on_numbers():

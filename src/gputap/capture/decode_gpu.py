@@ -1,7 +1,6 @@
 """Kernels, copies and memsets, with the names and arguments that Kineto gives them."""
 
 import json
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,13 +10,13 @@ from gputap.capture.demangle import demangle
 from gputap.capture.protocol import GpuKind
 from gputap.capture.recording import Recording, Records
 from gputap.trace.table import GPU_WORK, Texts
+from gputap.trace.values import launch_size
 
 # By CUPTI's numbers.
 COPY_KINDS = dict(enumerate(["HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP"], 1))
 MEMORY_KINDS = dict(
     enumerate(["Pageable", "Pinned", "Device", "Array", "Managed", "Device Static", "Managed Static"], 1)
 )
-WARP = 32
 
 
 def categories(records: Records) -> Texts:
@@ -50,8 +49,7 @@ def arguments(recording: Recording, records: Records) -> Texts:
             grid, block = record["grid"].tolist(), record["block"].tolist()
             args |= {"registers per thread": int(record["registers"]), "shared memory": int(record["bytes"])}
             if count := multiprocessors.get(int(record["device"])):
-                blocks = math.prod(grid) / count
-                args |= {"blocks per SM": round(blocks, 6), "warps per SM": round(blocks * math.prod(block) / WARP, 6)}
+                args |= launch_size(grid, block, count)
             args |= {"grid": grid, "block": block}
         else:
             args["bytes"] = int(record["bytes"])

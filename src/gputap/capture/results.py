@@ -47,7 +47,11 @@ def _write(target: Target, steps: Steps, window: Window, settings: Settings, fol
             return row_for(member, "skipped", f"It is a {member.role}, and began no op and no GPU work in the window.")
         return row_for(member, "skipped", reasons.why_empty(target, settings))
 
-    problems += [finding.message for finding in check_trace(trace) if finding.severity == "error"]
+    problems += [
+        finding.message
+        for finding in check_trace(trace)
+        if finding.severity == "error" or finding.code == "kernel-before-launch"
+    ]
     stem = f"{member.role if member.rank is None else f'rank{member.rank}'}.{HOST}.{member.pid}"
     name = folder.free_name(stem, ".pt.trace.json.gz")
     trace.metadata["traceName"] = name

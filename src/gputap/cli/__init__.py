@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from gputap.cli.check import check
 from gputap.cli.doctor import doctor
 from gputap.cli.ps import ps
 from gputap.cli.run import run
@@ -24,6 +25,7 @@ app = typer.Typer(
 app.command()(ps)
 app.command()(trace)
 app.command(context_settings={"allow_interspersed_args": False})(run)
+app.command()(check)
 app.command()(doctor)
 
 

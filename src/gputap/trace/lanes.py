@@ -3,20 +3,28 @@
 import numpy as np
 
 from gputap.trace.nesting import lanes, tracks
-from gputap.trace.table import Trace
+from gputap.trace.table import Integers, Trace, distinct
 
 LANE_STEP = 10_000_000  # above every tid that Linux gives
 
 
+def extra_lanes(pid: Integers, tid: Integers, start: Integers, end: Integers) -> Integers:
+    """For each event, 0 or the number of the extra lane that it needs beside its track."""
+    lane = np.zeros(len(start), np.int64)
+    tids, tid_indices = distinct(tid)
+    for rows in tracks(distinct(pid)[1].astype(np.int64) * len(tids) + tid_indices, start, end):
+        lane[rows] = lanes(start[rows], end[rows])
+    return lane
+
+
 def untangle(trace: Trace) -> None:
     """Moves such events to extra tracks beside their own. Their `stream` and times stay as they are."""
-    pid, tid, start = trace.numbers("pid"), trace.numbers("tid").copy(), trace.numbers("ts")
-    end = start + trace.numbers("dur")
-    for rows in tracks(pid << 32 | tid, start, end):
-        lane = lanes(start[rows], end[rows])
-        process, thread = int(pid[rows[0]]), int(tid[rows[0]])
-        for number in np.unique(lane[lane > 0]).tolist():
-            name = trace.thread_names.get((process, thread), str(thread))
-            trace.thread_names[process, thread + number * LANE_STEP] = f"{name} (overlap {number})"
-        tid[rows] += lane * LANE_STEP
-    trace.events = trace.events.set_column(trace.events.schema.get_field_index("tid"), "tid", [tid])
+    pid, tid, start = trace.numbers("pid"), trace.numbers("tid"), trace.numbers("ts")
+    lane = extra_lanes(pid, tid, start, start + trace.numbers("dur"))
+    moved = np.flatnonzero(lane)
+    for process, thread, number in set(
+        zip(pid[moved].tolist(), tid[moved].tolist(), lane[moved].tolist(), strict=True)
+    ):
+        name = trace.thread_names.get((process, thread), str(thread))
+        trace.thread_names[process, thread + number * LANE_STEP] = f"{name} (overlap {number})"
+    trace.events = trace.events.set_column(trace.events.schema.get_field_index("tid"), "tid", [tid + lane * LANE_STEP])

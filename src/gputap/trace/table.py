@@ -8,6 +8,8 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from gputap.trace.findings import Finding
+
 Integers = npt.NDArray[np.int64]
 Mask = npt.NDArray[np.bool_]
 
@@ -30,7 +32,7 @@ SCHEMA = pa.schema(
         ("correlation", pa.int64()),  # shared by a call and the GPU work that it launched
         ("device", pa.int64()),
         ("stream", pa.int64()),
-        ("args", TEXT),  # all other arguments, as a JSON object
+        ("args", TEXT),  # a JSON object; the writer adds the four columns above, which a file's already holds
     ]
 )
 
@@ -51,6 +53,7 @@ class Trace:
     metadata: dict[str, Any] = field(default_factory=dict)  # the top-level keys of Kineto's format
     process_names: dict[int, tuple[str, str]] = field(default_factory=dict)  # name and label
     thread_names: dict[tuple[int, int], str] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)  # the damage that reading its file met
 
     def numbers(self, column: str) -> Integers:
         numbers: Integers = self.events[column].fill_null(MISSING).to_numpy()
