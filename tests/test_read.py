@@ -53,6 +53,7 @@ SAVED_AS = {
     "a bare array": json.dumps(sound_trace()["traceEvents"]).encode(),
     "a bare array left open": json.dumps(sound_trace()["traceEvents"]).encode()[:-1] + b",\n",
     "quoted numbers": json.dumps(json.loads(TEXT, parse_int=str)).encode(),
+    "every number with a point": json.dumps(json.loads(TEXT, parse_int=float)).encode(),
     "exponents": TEXT.replace(b'"dur": 40', b'"dur": 4.0e1'),
     "2021's names": TEXT.replace(b'"kernel"', b'"Kernel"')
     .replace(b'"cpu_op"', b'"Operator"')

@@ -27,7 +27,7 @@ NO_TIME = np.iinfo(np.int64).min
 LATEST = 1 << 62  # the year 2116; sums of times stay inside int64
 STRAY_GAP = 60 * 10**9
 NUMBER = r"^-?\d{1,19}(\.\d{1,18})?([eE][-+]?\d{1,2})?$"
-ID = re.compile(r"(?:stream )?(\d{1,18})")
+ID = re.compile(r"(?:stream )?(\d{1,18})(?:\.0+)?")
 
 
 class Arguments(msgspec.Struct, gc=False, rename={"external_id": "External id", "old_external_id": "external id"}):
@@ -76,7 +76,7 @@ class Numbering(dict[Any, int]):
 class Ids(dict[Any, int]):
     """Process or thread ids. One that is text, such as "Spans", gets a number below MISSING."""
 
-    def __missing__(self, key: int | str | None) -> int:
+    def __missing__(self, key: object) -> int:
         digits = ID.fullmatch(str(key))
         self[key] = int(digits[1]) if digits else MISSING - 1 - len(self)
         return self[key]
