@@ -7,6 +7,7 @@
 #include "rivals.h"
 
 #define RIVAL_PATIENCE_MS 2000
+#define QUIET_TICKS_BEFORE_FLUSH 3
 
 /* The versions on which detaching has been tried. */
 #define DETACH_IS_TESTED(version) ((version) >= 130000 && (version) < 130100)
@@ -99,6 +100,7 @@ static void start_recording(uint32_t options) {
     with_calls = options & OPTION_CALLS;
     records_accept(true);
     cupti.get_thread_id_type(&thread_id_type);
+    cupti.count_dropped(NULL, 0, &(size_t){0}); /* forgets those of an earlier profiler */
     /* Kineto leaves a clock behind that counts processor ticks. Ours is the same as CUPTI's default. */
     bool started = cupti_check(cupti.set_clock(timestamp), "cuptiActivityRegisterTimestampCallback") &&
                    cupti_check(cupti.set_thread_id_type(THREAD_ID_SYSTEM), "cuptiSetThreadIdType") &&
@@ -130,6 +132,10 @@ void cupti_start(uint32_t options, const char *path) {
 }
 
 void cupti_flush(void) {
+    static int quiet_ticks;
+    /* A flush holds up the job's launches, and a busy job fills buffers often enough without one. */
+    quiet_ticks = records_have_come() ? 0 : quiet_ticks + 1;
+    if (quiet_ticks < QUIET_TICKS_BEFORE_FLUSH) return;
     pthread_mutex_lock(&session_lock);
     if (stage == RECORDING) cupti.flush(0);
     pthread_mutex_unlock(&session_lock);
