@@ -1,4 +1,4 @@
-"""Decodes recordings that `make test-gpu` made on an H200. The .kernels.json files are torch.profiler's counts."""
+"""Decodes recordings that `make test-gpu` made on an H100. The .kernels.json files are torch.profiler's counts."""
 
 import json
 import zipfile
