@@ -10,7 +10,7 @@ import pytest
 
 import gputap as package
 from gputap.attach.control_file import open_control_file
-from gputap.capture import protocol
+from gputap.capture import budget, protocol
 from gputap.jobs import torch_version
 from gputap.jobs.process import Process
 from tests.support.processes import has_recorder_mapped, python, start_trace, wait_until
@@ -142,6 +142,15 @@ def test_a_disk_that_fills(trainer, tmp_path, needs_root):
     capture = Capture.of(trainer.pid, tmp_path, *UNTIL_TOLD, prefix=small)
     assert capture.status in (1, 3) and "No space left on device" in capture.row["reason"]
     Capture.of(trainer.pid, tmp_path, *BRIEF).expect_ok()
+
+
+def test_the_window_ends_before_decoding_would_exhaust_a_containers_memory(trainer, folders, tmp_path, monkeypatch):
+    (tmp_path / "memory.max").write_text(f"{100 << 20}\n")
+    (tmp_path / "memory.stat").write_text(f"anon {60 << 20}\nfile 999999999\nshmem {10 << 20}\n")
+    monkeypatch.setattr(budget, "CGROUPS", tmp_path)
+    assert budget.spare_memory() == 30 << 20
+    (row,) = package.capture(trainer.pid, folders(), duration="2m")["processes"]
+    assert row["status"] == "partial" and "fit in memory" in row["reason"] and row["overview"]["steps"]
 
 
 def test_no_memory_for_the_ring(trainer, folders, programs):

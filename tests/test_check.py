@@ -149,7 +149,9 @@ def test_our_own_capture_and_torch_profilers_pass(trainer, folders):
 CASES = {
     **dict.fromkeys(["host_on_boot_clock", "ops_on_boot_clock"], "clock-mismatch"),
     **dict.fromkeys(["bare_inf", "missing_value", "unescaped_quote", "bad_utf8"], "invalid-json"),
-    "negative_occupancy": "impossible-value", "zero_timestamp": "bad-timestamp", "truncated": "truncated",
+    "negative_occupancy": "impossible-value",
+    "zero_timestamp": "bad-timestamp",
+    "truncated": "truncated",
 }
 
 

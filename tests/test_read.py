@@ -36,8 +36,16 @@ def load(tmp_path_factory):
 def test_the_table(load):
     trace = load(TEXT)
     assert rows(trace)[2] == {
-        "cat": "kernel", "name": "gemm", "pid": 0, "tid": 7, "ts": (EPOCH_US + 120) * 1000, "dur": 40_000,
-        "external_id": 1, "correlation": 1, "device": 0, "stream": 7,
+        "cat": "kernel",
+        "name": "gemm",
+        "pid": 0,
+        "tid": 7,
+        "ts": (EPOCH_US + 120) * 1000,
+        "dur": 40_000,
+        "external_id": 1,
+        "correlation": 1,
+        "device": 0,
+        "stream": 7,
     }
     assert json.loads(trace.events["args"][2].as_py())["grid"] == [20, 2, 1]
     assert (len(rows(trace)), trace.metadata["traceName"], trace.findings) == (9, "sample", [])

@@ -28,6 +28,16 @@ def assert_whole(job, path, steps=3):
     assert "ERROR" not in job.stderr()
 
 
+def end_ours_halfway_through_theirs(job, tracer, folder, path):
+    job.ask("steps", 3)
+    tracer.send_signal(signal.SIGINT)
+    capture = Capture.finished(tracer, folder)
+    job.ask("steps", 3)
+    job.ask("stop_profiler", path)
+    assert_whole(job, path, 6)
+    return capture
+
+
 @pytest.mark.parametrize("detach", ["auto", "never"])
 def test_torch_profiler_after_ours_and_ours_after_it(job, folders, tmp_path, detach):
     for _ in range(2):
@@ -40,12 +50,7 @@ def test_torch_profiler_that_is_running_keeps_cupti(job, folders, tmp_path):
     job.ask("pause")
     job.ask("start_profiler")
     tracer = start_trace(job.pid, folder := folders(), "--duration", "1m")
-    job.ask("steps", 3)
-    tracer.send_signal(signal.SIGINT)
-    capture = Capture.finished(tracer, folder)
-    job.ask("steps", 3)
-    job.ask("stop_profiler", tmp_path / "theirs.json")
-    assert_whole(job, tmp_path / "theirs.json", 6)
+    capture = end_ours_halfway_through_theirs(job, tracer, folder, tmp_path / "theirs.json")
     assert (capture.status, capture.row["status"]) == (3, "partial")
     assert "already in use" in capture.row["reason"]
     assert len(capture.trace().steps()) == 2
@@ -56,12 +61,7 @@ def test_torch_profiler_that_starts_in_our_window_gets_cupti(job, folders, tmp_p
     tracer = start_trace(job.pid, folder := folders(), "--duration", "1m")
     job.ask("steps", 3)
     job.ask("start_profiler")
-    job.ask("steps", 3)
-    tracer.send_signal(signal.SIGINT)
-    capture = Capture.finished(tracer, folder)
-    job.ask("steps", 3)
-    job.ask("stop_profiler", tmp_path / "theirs.json")
-    assert_whole(job, tmp_path / "theirs.json", 6)
+    capture = end_ours_halfway_through_theirs(job, tracer, folder, tmp_path / "theirs.json")
     assert "CUPTI was left to it" in capture.row["reason"]
     assert_sound(capture.trace())
     assert 2 * len(capture.trace().slices("kernel")) == len(TraceFile(tmp_path / "theirs.json").slices("kernel"))

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from gputap.analysis.overview import overview
 from gputap.capture import reasons
+from gputap.capture.budget import MOST_AT_ONCE
 from gputap.capture.decode import decode
 from gputap.capture.folder import Folder
 from gputap.capture.manifest import ProcessRow, row_for
@@ -16,7 +17,6 @@ from gputap.capture.window import Window
 from gputap.trace.check import check_trace
 from gputap.trace.write import write_trace
 
-MOST_THREADS = 8
 HOST = re.sub(r"[^\w.-]", "_", os.uname().nodename, flags=re.ASCII)
 
 
@@ -26,7 +26,7 @@ def write_results(targets: list[Target], window: Window, settings: Settings, fol
         row["notes"] = [*reasons.notes(target), *(["Ctrl-C ended the window early."] if window.was_interrupted else [])]
         return row
 
-    with ThreadPoolExecutor(min(MOST_THREADS, len(os.sched_getaffinity(0)))) as pool:
+    with ThreadPoolExecutor(min(MOST_AT_ONCE, len(os.sched_getaffinity(0)))) as pool:
         steps = list(pool.map(lambda target: find_steps(target.recording(window.start, window.end)), targets))
         line_up(steps)
         return list(pool.map(write, targets, steps))

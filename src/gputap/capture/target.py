@@ -124,6 +124,9 @@ class Target:
     def is_awaited(self) -> bool:
         return self.is_recording and not self._channel.has_answered()
 
+    def recorded_bytes(self) -> int:
+        return sum(file.tell() for file in self._files.values())
+
     def cupti_fate(self) -> int:
         return int(self._channel.control.cupti_fate) if self.is_recording else 0
 

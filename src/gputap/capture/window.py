@@ -7,12 +7,14 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from gputap.capture import budget
 from gputap.capture.protocol import CuptiFate
 from gputap.capture.target import ANSWER_PATIENCE, NO_ANSWER, Target
 
 POLL_SECONDS = 0.01
 DETACH_PATIENCE = 0.25  # only to be able to report it
 LARGEST_CLOCK_STEP = 1_000_000
+OUT_OF_MEMORY = "The window ended early, as more would not fit in memory. Use a shorter --duration or a lower --level."
 
 
 class Window(NamedTuple):
@@ -22,6 +24,7 @@ class Window(NamedTuple):
 
 
 def record(targets: list[Target], seconds: float, progress: Callable[[float], None]) -> Window:
+    spare = budget.spare_memory()
     with _ctrl_c() as interrupted:
         for target in targets:
             target.start()
@@ -36,6 +39,10 @@ def record(targets: list[Target], seconds: float, progress: Callable[[float], No
             progress(1 - left / seconds)
             time.sleep(min(left, POLL_SECONDS))
             _poll(targets)
+            if budget.is_too_much([target.recorded_bytes() for target in targets], spare):
+                for target in targets:
+                    target.problems.append(OUT_OF_MEMORY)
+                break
         end = min(time.time_ns(), start + int(seconds * 1e9))
         for target in targets:
             target.stop()
