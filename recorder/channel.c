@@ -4,8 +4,6 @@
 #include <linux/memfd.h>
 #include <sys/mman.h>
 
-#include "names.h"
-
 #ifndef F_SEAL_EXEC
 #define F_SEAL_EXEC 0x20
 #endif
@@ -77,7 +75,6 @@ void channel_drop(void) {
 void channel_empty(void) {
     madvise(shared->name_slots, sizeof *shared - offsetof(struct shared, name_slots), MADV_REMOVE);
     shared->control.names_used = 0;
-    names_forget();
 }
 
 static void prefault(void *memory, size_t size) {

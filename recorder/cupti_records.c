@@ -13,7 +13,7 @@
 static uint8_t *pool;
 static _Atomic bool lent[MOST_BUFFERS];
 static _Atomic int lent_count;
-static _Atomic bool accepting, has_delivered;
+static _Atomic bool accepting;
 
 /* Call names by domain and id, found once a capture. */
 #define NOISE UINT32_MAX
@@ -116,7 +116,6 @@ void take_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t size, s
         size_t dropped = 0;
         if (cupti.count_dropped(context, stream, &dropped) == 0) shared->control.gpu_dropped += (uint32_t)dropped;
     }
-    has_delivered = true;
     lent[index] = false;
     lent_count--;
 }
@@ -134,5 +133,3 @@ void records_accept(bool accept) {
 }
 
 bool records_outstanding(void) { return lent_count > 0; }
-
-bool records_have_come(void) { return atomic_exchange(&has_delivered, false); }

@@ -12,8 +12,5 @@ void records_accept(bool accept);
 /* Buffers that CUPTI still has: they hold work that the GPU has not finished. */
 bool records_outstanding(void);
 
-/* Whether CUPTI has returned a buffer since this was last asked. */
-bool records_have_come(void);
-
 /* Whether the name is that of a call that only asks or sets something, and launches or waits for nothing. */
 bool is_noise(const char *call);

@@ -7,7 +7,6 @@
 #include "rivals.h"
 
 #define RIVAL_PATIENCE_MS 2000
-#define QUIET_TICKS_BEFORE_FLUSH 3
 
 /* The versions on which detaching has been tried. */
 #define DETACH_IS_TESTED(version) ((version) >= 130000 && (version) < 130100)
@@ -132,10 +131,6 @@ void cupti_start(uint32_t options, const char *path) {
 }
 
 void cupti_flush(void) {
-    static int quiet_ticks;
-    /* A flush holds up the job's launches, and a busy job fills buffers often enough without one. */
-    quiet_ticks = records_have_come() ? 0 : quiet_ticks + 1;
-    if (quiet_ticks < QUIET_TICKS_BEFORE_FLUSH) return;
     pthread_mutex_lock(&session_lock);
     if (stage == RECORDING) cupti.flush(0);
     pthread_mutex_unlock(&session_lock);

@@ -7,8 +7,6 @@
 #define GPU_PATIENCE_MS 5000
 
 void cupti_start(uint32_t options, const char *path);
-
-/* Called at each tick. */
 void cupti_flush(void);
 
 /* The end of a capture is these three in turn. No step synchronises the device. */

@@ -48,19 +48,3 @@ uint32_t name_id(const char *name) {
     }
     return stored ? stored : store(name, length);
 }
-
-/* Small and dense, so that it stays in the processor's cache between ops, which the table does not. */
-static _Atomic uint32_t by_address[1024];
-
-uint32_t recurring_name_id(const char *name) {
-    _Atomic uint32_t *slot = &by_address[(uintptr_t)name * 0x9e3779b97f4a7c15ull >> 54];
-    uint32_t id = atomic_load_explicit(slot, memory_order_acquire);
-    /* The address may hold another name by now. */
-    if (id && fits(id, LONGEST_NAME) && strncmp(shared->names + id, name, LONGEST_NAME) == 0) return id;
-    atomic_store_explicit(slot, id = name_id(name), memory_order_release);
-    return id;
-}
-
-void names_forget(void) {
-    for (size_t index = 0; index < COUNT(by_address); index++) by_address[index] = 0;
-}

@@ -7,9 +7,3 @@
 
 /* Lock-free. Cuts a name at LONGEST_NAME bytes, and returns 0 when the table is full. */
 uint32_t name_id(const char *name);
-
-/* The same, but faster for a name that keeps coming from one address. */
-uint32_t recurring_name_id(const char *name);
-
-/* Call this when the table has been emptied. */
-void names_forget(void);

@@ -64,7 +64,7 @@ static inline void *begin(void **context, const void *op, enum op_kind kind) {
     uint32_t current = atomic_load_explicit(&capture, memory_order_acquire);
     if (current) {
         struct op_record record = {
-            .tid = thread_id(current), .key = (uintptr_t)op, .name = recurring_name_id(name_of(op)), .kind = kind};
+            .tid = thread_id(current), .key = (uintptr_t)op, .name = name_id(name_of(op)), .kind = kind};
         record.time = timestamp();
         append_op(&record);
     } else if (atomic_load_explicit(&inherited, memory_order_relaxed)) {

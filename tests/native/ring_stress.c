@@ -18,7 +18,7 @@ static void *write_records(void *argument) {
     for (uint64_t count = 1; count <= EACH; count++) {
         char name[64];
         snprintf(name, sizeof name, "%.*s%d", (int)(count % NAMES % 20), "aten::a_longer_name_", (int)(count % NAMES));
-        struct op_record record = {.tid = (uint32_t)(uintptr_t)argument, .time = count, .key = ~count, .name = recurring_name_id(name)};
+        struct op_record record = {.tid = (uint32_t)(uintptr_t)argument, .time = count, .key = ~count, .name = name_id(name)};
         assert(strcmp(shared->names + record.name, name) == 0);
         ring_append(&shared->control.op_ring, shared->ops, SLOTS, &record, sizeof record);
         if (count % 100 == 0) sched_yield();
