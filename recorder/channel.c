@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/memfd.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #ifndef F_SEAL_EXEC
 #define F_SEAL_EXEC 0x20
@@ -43,6 +44,9 @@ static int memory_file(const char *name) {
 }
 
 int channel_open(void) {
+    /* Growing a file past this limit raises SIGXFSZ, and we may be on a thread of the job. */
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < sizeof *shared) return EFBIG;
     control_file = memory_file("gputap-control");
     if (control_file < 0) return errno;
     void *memory = NULL;

@@ -101,6 +101,14 @@ def test_a_forked_child_has_its_descriptors_to_itself_and_ends_with_its_last_thr
     assert gputap("run", "--", sys.executable, "-c", script).stdout == "{0}\n"
 
 
+def test_a_limit_on_file_sizes_does_not_kill_the_job(tmp_path):
+    (tmp_path / "main.c").write_text(
+        '#include <dlfcn.h>\nint main() { return dlopen("libtorch.so", RTLD_NOW) ? 1 : 5; }'
+    )
+    program = compile_c(tmp_path / "main", tmp_path / "main.c", "-ldl")
+    assert gputap("run", "--", "sh", "-c", 'ulimit -f 10240; exec "$0"', program).returncode == 5
+
+
 def test_a_disabled_job_gets_no_recorder(start):
     job = start([*RUN, *python("shapes.py", "stubborn")], env={"GPUTAP_DISABLE": 1}).ready()
     assert not has_recorder_mapped(job.pid)

@@ -25,6 +25,8 @@ REPEATABLE = {0, 19, 43, 288, 65, RECVFROM, RECVMSG, SIGTIMEDWAIT, SEMTIMEDOP, I
 # We never stop a thread in these, but it may enter one just as we do: write, writev, connect, sendto,
 # sendmsg, recvmmsg, sendmmsg, io_uring_enter.
 REPEATABLE_IF_JUST_BEGUN = {1, 20, 42, 44, 46, 299, 307, 426}
+# A stop makes these return what they have moved so far. With sendfile, splice and vmsplice.
+TRANSFERS = {*REPEATABLE_IF_JUST_BEGUN, RECVFROM, RECVMSG, 40, 275, 278}
 TIMEOUT_ARGUMENT = {SIGTIMEDWAIT: 2, SEMTIMEDOP: 3, IO_GETEVENTS: 4, EPOLL_PWAIT2: 3}
 LONGEST_REPEATED_WAIT_MS = 250  # a repeated call waits its whole timeout again
 MSG_WAITALL = 0x100
@@ -47,7 +49,7 @@ def undo_interruption(registers: Registers) -> bool:
 class SafePoints:
     def __init__(self, process: Process, memory: Memory, mappings: list[Mapping], libraries: list[Library]) -> None:
         self._process, self._memory = process, memory
-        self._watched_until = time.monotonic() + WATCH_SECONDS
+        self._watched_until = 0.0
         self._seen_transferring: set[int] = set()
         system = {each.path for each in mappings if is_system_library(each.file_name)}
         allocators = {each.first.path for each in libraries if each.symbol("calloc")} - system
@@ -65,6 +67,7 @@ class SafePoints:
 
     def candidates(self) -> Iterator[int]:
         """Threads worth stopping, the least disturbed first."""
+        self._watched_until = self._watched_until or time.monotonic() + WATCH_SECONDS
         costs = {tid: cost for tid in self._process.threads() if (cost := self._cost(tid)) is not None}
         # A running thread may be inside a write, which a stop would cut short: first watch what it does.
         # And the main thread comes late, since a signal that it does not get at once goes to another.
@@ -81,7 +84,7 @@ class SafePoints:
             return None if tid in self._seen_transferring else RUNNING
         if self._is_safe_sleep(call[0], call[1:7], call[8]):
             return int(call[0] in REPEATABLE)
-        if call[0] in REPEATABLE_IF_JUST_BEGUN | {RECVFROM, RECVMSG}:
+        if call[0] in TRANSFERS:
             self._seen_transferring.add(tid)
         return None
 

@@ -34,7 +34,7 @@ NEEDED = {
 }  # fmt: skip
 TRIED = {
     "brk": 12, "rt_sigaction": 13, "munlock": 150, "sched_getaffinity": 204, "set_robust_list": 273, "getrandom": 318,
-    "readlink": 89, "rseq": 334, "clone3": 435,
+    "readlink": 89, "prlimit64": 302, "rseq": 334, "clone3": 435,
 }  # fmt: skip
 CALLS = [
     *(Call(name, number) for name, number in NEEDED.items()),

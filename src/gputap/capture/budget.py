@@ -19,7 +19,7 @@ def spare_memory() -> int:
     for folder, limit, used in [*places, (CGROUPS / "memory", "memory.limit_in_bytes", "total_rss")]:
         with contextlib.suppress(OSError, ValueError, KeyError):  # no such controller, or no limit
             usage = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
-            shared = usage.get("shmem") or usage.get("total_shmem", 0)
+            shared = usage.get("shmem") or usage.get("total_shmem") or 0
             spare.append(int((folder / limit).read_text()) - int(usage[used]) - int(shared))
     return min(spare)
 
