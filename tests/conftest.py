@@ -1,12 +1,17 @@
 import contextlib
 import itertools
 import os
+import signal
 import subprocess
 
 import pytest
 
 from tests.support.native import NATIVE, compile_c
 from tests.support.processes import Job, python
+
+# Started in the background, we may have these ignored, and gputap would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGTSTP, signal.SIG_DFL)
 
 
 @pytest.fixture

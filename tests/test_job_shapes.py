@@ -85,6 +85,7 @@ def test_forked_workers(start, folders, shape, processes):
     assert_roles(listed(job), job)
     capture = traced(job, folders())
     assert all(capture.trace(pid).steps() for pid, row in capture.rows.items() if row["file"])
+    assert_roles(Capture.of(job.pid, folders(), "--level", "kernels").rows, job)  # which records nothing here
 
 
 def test_ops_settle_what_cannot_be_seen_from_outside(start, folders):

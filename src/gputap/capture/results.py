@@ -40,7 +40,8 @@ def _write(target: Target, steps: Steps, window: Window, settings: Settings, fol
     trace = decode(recording, steps)
     problems = list(reasons.problems(target))
     if not trace.events.num_rows:
-        member.role = member.role_if_idle or member.role
+        if member.role_if_idle and target.options and not problems:  # else its silence proves nothing
+            member.role = member.role_if_idle
         if problems and member.role == "worker":
             return row_for(member, "failed", " ".join(problems).replace(" The trace ends there.", ""))
         if member.role != "worker":
